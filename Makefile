@@ -1,0 +1,37 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+READY := .venv/installed
+
+.PHONY: demo test lint bench test-system test-frameworks test-slurm
+
+demo: $(READY)
+	$(BIN)/ckptd demo
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks
+
+test-system: $(READY)
+	$(BIN)/pytest -q -m system
+
+test-frameworks: $(READY)
+	$(BIN)/pip install -q lightning transformers accelerate
+	$(BIN)/pytest -q -m frameworks
+
+test-slurm: $(READY)
+	$(BIN)/pytest -q -m slurm
+
+$(READY): pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q '$(TORCH)'
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Validate, normalize, evaluate, plot and prune PyTorch checkpoints."""

@@ -1,0 +1,6 @@
+"""`python -m ckptd`."""
+
+from ckptd.cli.main import main
+
+if __name__ == "__main__":
+    main()

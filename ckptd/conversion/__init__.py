@@ -1,0 +1,1 @@
+"""Jobs on checkpoint files: outline, check, convert, export, average and compare."""

@@ -1,0 +1,1 @@
+"""The pass over a tree, and the service that repeats it."""

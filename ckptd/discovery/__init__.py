@@ -1,0 +1,1 @@
+"""From a directory listing to series of checkpoints. Pure, but for the scan."""

@@ -1,0 +1,77 @@
+"""Every write that must survive a crash: temp file, fsync, rename, fsync of the directory."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+TEMP_SUFFIX = ".ckptd-tmp"
+
+
+def sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # CIFS and some FUSE file systems cannot sync a directory.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def make_directory(directory: Path, mode: int = 0o777) -> None:
+    """Create a directory and any missing parents, all with `mode`."""
+    if directory.is_dir():
+        return
+    make_directory(directory.parent, mode)
+    directory.mkdir(mode, exist_ok=True)
+    sync_directory(directory.parent)
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[int]:
+    """Yield a descriptor whose content appears at `path` whole, or not at all."""
+    temporary = path.with_name(f".{os.urandom(8).hex()}{TEMP_SUFFIX}")
+    try:
+        descriptor = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            yield descriptor
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        os.replace(temporary, path)
+    except BaseException as error:
+        with suppress(OSError):
+            temporary.unlink()
+        if isinstance(error, OSError) and error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
+    sync_directory(path.parent)
+
+
+def write_all(descriptor: int, data: bytes | memoryview, offset: int) -> None:
+    view = memoryview(data).cast("B")
+    while view:
+        written = os.pwrite(descriptor, view, offset)
+        view, offset = view[written:], offset + written
+
+
+def write_bytes(path: Path, data: bytes, mode: int = 0o666) -> None:
+    with replacing(path, mode) as descriptor:
+        write_all(descriptor, data, 0)
+
+
+def move(source: Path, destination: Path) -> None:
+    """Rename within one file system, never over something that exists."""
+    if os.path.lexists(destination):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(destination))
+    os.rename(source, destination)
+    sync_directory(destination.parent)
+    sync_directory(source.parent)
+
+
+def sweep(directory: Path) -> None:
+    """Remove the temp files that killed writers left. The caller must be the only writer."""
+    for leftover in directory.glob(f".*{TEMP_SUFFIX}"):
+        leftover.unlink(missing_ok=True)

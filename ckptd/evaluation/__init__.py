@@ -1,0 +1,1 @@
+"""The evaluator protocol and the jobs that run it."""

@@ -1,0 +1,88 @@
+"""What is asked of workers and what they find, as it crosses between processes."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What one file holds, told from its headers alone.
+
+    `kind` is "tensors" for any whole container that ckptd reads, even one with no tensor in it;
+    "text" for JSON, YAML and short plain text; "truncated" (an empty file too), "corrupt" or
+    "unsupported" for a container that cannot be used; "unreadable" after an I/O error; and
+    "foreign" for anything else.
+
+    `weights` is "network" for a recognised state dict or module, and "loose" for floating-point
+    tensors outside any network, optimizer or RNG state. `keys` and `shapes` are digests of those
+    weights' names, wrapper prefixes removed, and of their shapes.
+
+    `pointers` pairs each key that names a single best or last path with that path. A plain text
+    file's only line has the key "".
+
+    `digest` is the content digest that a check of this file alone would find, where the headers
+    give it.
+    """
+
+    kind: Literal["tensors", "text", "truncated", "corrupt", "unsupported", "unreadable", "foreign"]
+    problem: str | None = None
+    weights: Literal["network", "loose"] | None = None
+    keys: str = ""
+    shapes: str = ""
+    optimizer: bool = False
+    step: int | None = None
+    epoch: int | None = None
+    metrics: dict[str, float] = {}
+    pointers: tuple[tuple[str, str], ...] = ()
+    has_histories: bool = False
+    digest: str | None = None
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """One save to check, and to copy to `destination` in the same pass over its bytes.
+
+    `files` maps each member's name within the save to its absolute path. `step`, `epoch` and
+    `metrics` are final: they go into the copy as they are.
+    """
+
+    files: dict[str, str]
+    step: int | None = None
+    epoch: int | None = None
+    metrics: dict[str, float] = {}
+    model_key: str | None = None
+    ignore_nonfinite: tuple[str, ...] = ()
+    destination: str | None = None
+    mode: int = 0o666
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """What a full read of a save found. Only an "ok" save is left at the destination.
+
+    `digest` covers the content and not the file names, so that twins share it. `main_file` is the
+    member that holds the main network. `model_nan` says that the network's own weights hold a NaN.
+    """
+
+    status: Literal[
+        "ok", "nonfinite", "truncated", "corrupt", "unsupported", "changed", "unreadable"
+    ]
+    problem: str | None = None
+    warnings: tuple[str, ...] = ()
+    digest: str | None = None
+    main_file: str | None = None
+    norm: float | None = None
+    nonfinite: int = 0
+    model_nan: bool = False
+
+
+class Recorded(Struct, frozen=True, kw_only=True):
+    """What a trainer left in a file for plotting: (step, value) histories, and its config."""
+
+    histories: dict[str, list[tuple[int, float]]] = {}
+    config: str | None = None
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    """An evaluator's result for one checkpoint: losses by name, and PNG images by name."""
+
+    scores: dict[str, float] = {}
+    images: dict[str, bytes] = {}

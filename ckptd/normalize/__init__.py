@@ -1,0 +1,1 @@
+"""What a checkpoint's content means: parts, position, metrics and health. Pure."""

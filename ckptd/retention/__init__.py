@@ -1,0 +1,1 @@
+"""What stays and why. Everything here is a pure function."""

@@ -1,0 +1,52 @@
+"""How one root is watched. Each field is a `watch` option and a key of the config file."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Durations are in seconds, sizes in bytes, and paths absolute."""
+
+    keep_last: int | None = None
+    keep_best: int | None = None
+    keep_every: int | None = None
+    keep_within: float | None = None
+    keep_daily: int | None = None
+    keep_size: int | None = None
+    best_by: str | None = None
+    best_mode: Literal["min", "max"] | None = None
+    keep_copies: int | None = None
+    trash_for: float = 86400.0
+
+    pattern: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    model_key: str | None = None
+    ignore_nonfinite: tuple[str, ...] = ()
+    poll: float = 10.0
+
+    eval: str | None = None
+    eval_command: tuple[str, ...] = ()
+    eval_python: str | None = None
+    eval_device: str = "cpu"
+    eval_every: int = 1
+    eval_timeout: float = 3600.0
+    eval_cache: int = 2_000_000_000
+    eval_idle: float = 600.0
+
+    scheduler: str | None = None
+    slurm: dict[str, Any] | None = None
+
+    on_event: tuple[str, ...] = ()
+    notify: tuple[str, ...] = ()
+    alert_on: tuple[Literal["latest", "best"], ...] = ()
+
+    @property
+    def prunes(self) -> bool:
+        """Whether there is a keep rule. Without one, no trainer's file is removed."""
+        counts = (self.keep_last, self.keep_best, self.keep_every, self.keep_daily)
+        return any(rule is not None for rule in (*counts, self.keep_within, self.keep_size))
+
+    @property
+    def evaluates(self) -> bool:
+        return bool(self.eval or self.eval_command)

@@ -1,0 +1,1 @@
+"""What ckptd keeps on disk: the catalog, copies, trash and locks."""
