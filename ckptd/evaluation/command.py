@@ -1,0 +1,71 @@
+"""An evaluator that is any program: it gets the copy's path, and ends its output with JSON."""
+
+import json
+import os
+import subprocess
+import tempfile
+from typing import IO
+
+from ckptd.errors import EvaluatorError
+from ckptd.evaluation.evaluator import Evaluator, Results
+from ckptd.evaluation.scores import MAIN_LOSS
+from ckptd.text import cause
+from ckptd.workers.process import ending_text
+
+TAIL_BYTES = 1 << 20
+DETAIL_LINES = 40
+
+
+def check(evaluator: Evaluator) -> None:
+    """A program cannot be tried without a checkpoint; that it exists is known from its version."""
+
+
+def evaluate(evaluator: Evaluator, copy: str, run: str) -> Results:
+    status, output, errors = _run(evaluator, copy, run)
+    details = "\n".join((output + errors).splitlines()[-DETAIL_LINES:])
+    if status:
+        last_words = "".join(f": {line[:200]}" for line in errors.strip().splitlines()[-1:])
+        raise EvaluatorError(f"{evaluator.name} {ending_text(status)}{last_words}", details)
+    try:
+        return scores_in(output), {}
+    except (ValueError, OverflowError) as error:
+        raise EvaluatorError(f"{evaluator.name} {error}", details) from None
+
+
+def scores_in(output: str) -> dict[str, float]:
+    """The numbers in the JSON that ends the output. Progress lines may come before it."""
+    text = "\n" + output.strip()
+    start = text.rfind("\n{") if text.endswith("}") else text.rfind("\n")
+    try:
+        printed = json.loads(text[max(start, 0) :], parse_int=float)
+    except ValueError:
+        raise ValueError('did not end its output with JSON such as {"val_loss": 0.5}') from None
+    named = printed if isinstance(printed, dict) else {MAIN_LOSS: printed}
+    scores = {name: value for name, value in named.items() if isinstance(value, float)}
+    if MAIN_LOSS in named.keys() - scores.keys():
+        raise ValueError(
+            f"printed {json.dumps(named[MAIN_LOSS])[:60]} as {MAIN_LOSS}, not a number"
+        )
+    if not scores:
+        raise ValueError("printed JSON with no number in it")
+    return scores
+
+
+def _run(evaluator: Evaluator, copy: str, run: str) -> tuple[int, str, str]:
+    # Files, not pipes: a helper that the program leaves running would hold a pipe open.
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        try:
+            status = subprocess.call(
+                [*evaluator.command, copy],
+                stdout=output,
+                stderr=errors,
+                env=os.environ | {"CKPTD_RUN": run, "CKPTD_DEVICE": evaluator.device},
+            )
+        except OSError as error:
+            raise EvaluatorError(f"cannot run the evaluator {cause(error)}") from None
+        return status, _tail(output), _tail(errors)
+
+
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+    return file.read().decode(errors="replace")

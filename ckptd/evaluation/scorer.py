@@ -1,0 +1,86 @@
+"""The daemon's handle on an evaluator. Nothing here imports torch."""
+
+import os
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    CancelledError,
+    Executor,
+    Future,
+    InvalidStateError,
+    wait,
+)
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ckptd.errors import EvaluatorError
+from ckptd.evaluation.evaluator import Evaluator, Results
+from ckptd.evaluation.station import Station, evaluate_on_node, failure_of
+from ckptd.evaluation.versions import current_evaluator
+from ckptd.findings import Evaluation
+from ckptd.settings import Settings
+
+
+class Scorer:
+    """Scores normalized files, here or on a cluster. Every failure is an EvaluatorError."""
+
+    def __init__(self, settings: Settings, cluster: Executor | None) -> None:
+        self._settings = settings
+        self._cluster = cluster
+        self._station = Station()
+        self._directory = os.getcwd()
+        self._version = "unreadable"
+        self._closed: Future[Any] = Future()
+
+    @property
+    def capacity(self) -> int:
+        """How many evaluations can run at once. One local worker has every core and the GPU."""
+        return getattr(self._cluster, "capacity", 1)
+
+    def version(self) -> str:
+        """A digest of the evaluator; the last one while it is unreadable, as during a save."""
+        with suppress(EvaluatorError):
+            self._current()
+        return self._version
+
+    def check(self) -> None:
+        """Raise for any mistake that shows without a checkpoint, and leave the worker warm."""
+        if self._cluster is None:
+            self._station.check(self._current())
+            return
+        # A cluster's job may queue for hours, and this machine need not have its device.
+        with closing(Station()) as station:
+            station.check(replace(self._current(), device="cpu"))
+
+    def evaluate(self, copy: Path, run: Path) -> Evaluation:
+        job = (self._current(), str(copy.absolute()), str(run.absolute()))
+        if self._cluster is None:
+            scores, images = self._station.evaluate(*job)
+        else:
+            scores, images = self._on_cluster(self._cluster, *job)
+        return Evaluation(scores=scores, images=images)
+
+    def close(self) -> None:
+        """End the worker now. Evaluations in progress fail."""
+        with suppress(InvalidStateError):
+            self._closed.set_result(None)
+        self._station.close()
+
+    def _current(self) -> Evaluator:
+        evaluator = current_evaluator(self._settings, self._directory)
+        self._version = evaluator.version
+        return evaluator
+
+    def _on_cluster(self, cluster: Executor, evaluator: Evaluator, copy: str, run: str) -> Results:
+        try:
+            job = cluster.submit(evaluate_on_node, evaluator, copy, run)
+            wait([job, self._closed], return_when=FIRST_COMPLETED)
+            if not job.done():
+                job.cancel()
+                raise CancelledError
+            return job.result()
+        except EvaluatorError:
+            raise
+        except Exception as error:
+            raise failure_of(evaluator, error) from error

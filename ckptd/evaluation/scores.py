@@ -1,0 +1,73 @@
+"""From what `loss` returns for each batch to a checkpoint's scores. Pure."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from ckptd.errors import EvaluatorError
+
+MAIN_LOSS = "val_loss"
+WEIGHT = "weight"
+
+
+def is_number(value: Any) -> bool:
+    """Whether it is a Python or NumPy number, or a tensor or array of one element and no height."""
+    shape = tuple(getattr(value, "shape", ()))
+    return hasattr(value, "__float__") and not isinstance(value, str) and shape in ((), (1,))
+
+
+def number(value: Any) -> float:
+    return float(value.item() if hasattr(value, "item") else value)
+
+
+def description(value: Any) -> str:
+    if hasattr(value, "shape"):
+        return f"a {type(value).__name__} of shape {tuple(value.shape)}"
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+class Means:
+    """The mean of each named loss over batches, by weight."""
+
+    def __init__(self, best_by: str | None) -> None:
+        self._best_by = best_by
+        self._sums: defaultdict[str, float] = defaultdict(float)
+        self._weights: defaultdict[str, float] = defaultdict(float)
+
+    def add(self, returned: Any, batch_size: int) -> None:
+        losses = _named_numbers(returned)
+        weight = losses.pop(WEIGHT, batch_size)
+        if not 0 <= weight < math.inf:
+            raise EvaluatorError(f'loss returned a "weight" of {weight}; it must be 0 or more')
+        for name, value in self._with_main_loss(losses).items():
+            if weight:  # The mean over no tokens is NaN, and counts for nothing.
+                self._sums[name] += value * weight
+                self._weights[name] += weight
+
+    def result(self) -> dict[str, float]:
+        if not self._sums:
+            raise EvaluatorError("every batch has a size or weight of 0, so there is no mean")
+        return {name: total / self._weights[name] for name, total in self._sums.items()}
+
+    def _with_main_loss(self, losses: dict[str, float]) -> dict[str, float]:
+        if MAIN_LOSS in losses or self._best_by in losses:
+            return losses
+        if not losses:
+            raise EvaluatorError("loss returned a dict with no loss in it")
+        if len(losses) == 1:
+            return {MAIN_LOSS: next(iter(losses.values())), **losses}
+        raise EvaluatorError(
+            f"loss returned {', '.join(losses)} and no {MAIN_LOSS}; "
+            f"add their total as {MAIN_LOSS}, or name one with --best-by"
+        )
+
+
+def _named_numbers(returned: Any) -> dict[str, float]:
+    named = returned if isinstance(returned, Mapping) else {MAIN_LOSS: returned}
+    for name, value in named.items():
+        if not is_number(value):
+            raise EvaluatorError(
+                f"loss returned {description(value)} as {name}; it must be the batch's mean"
+            )
+    return {str(name): number(value) for name, value in named.items()}

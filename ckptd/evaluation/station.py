@@ -1,0 +1,78 @@
+"""The warm worker of one machine, be it the daemon's or a cluster node."""
+
+import threading
+from concurrent.futures import CancelledError
+from typing import Any
+
+from ckptd.errors import EvaluatorError
+from ckptd.evaluation.evaluator import Evaluator, Poisoned, Results, call_host
+from ckptd.text import cause
+from ckptd.workers.local import WorkerPool
+
+
+class Station:
+    """Keeps one worker for the evaluator last asked for. An edit gets a fresh process."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._switching = threading.Lock()
+        self._current: tuple[Evaluator, WorkerPool] | None = None
+        self._closed = False
+
+    def check(self, evaluator: Evaluator) -> None:
+        self._run(evaluator, "check")
+
+    def evaluate(self, evaluator: Evaluator, copy: str, run: str) -> Results:
+        results: Results = self._run(evaluator, "evaluate", copy, run)
+        return results
+
+    def close(self) -> None:
+        with self._switching:
+            self._closed = True
+            self._stop_worker()
+
+    def _run(self, evaluator: Evaluator, job: str, *args: str) -> Any:
+        try:
+            with self._turn:
+                pool = self._pool_for(evaluator)
+                return pool.submit(call_host, job, evaluator, *args).result()
+        except EvaluatorError:
+            raise
+        except Exception as error:
+            raise failure_of(evaluator, error) from error
+
+    def _pool_for(self, evaluator: Evaluator) -> WorkerPool:
+        with self._switching:
+            if self._closed:
+                raise CancelledError
+            if self._current is None or self._current[0] != evaluator:
+                self._stop_worker()
+                pool = WorkerPool(
+                    1,
+                    timeout=evaluator.timeout,
+                    idle_seconds=evaluator.idle_seconds,
+                    python=evaluator.python if evaluator.file else None,
+                    preload=[evaluator.host],
+                )
+                self._current = (evaluator, pool)
+            return self._current[1]
+
+    def _stop_worker(self) -> None:
+        if self._current:
+            self._current[1].shutdown(wait=False, cancel_futures=True)
+
+
+def failure_of(evaluator: Evaluator, error: BaseException) -> EvaluatorError:
+    if isinstance(error, Poisoned):
+        return error.failure
+    problem = "the worker was stopped" if isinstance(error, CancelledError) else cause(error)
+    details = "".join(getattr(error.__cause__ or error, "__notes__", ()))
+    return EvaluatorError(f"{evaluator.name}: {problem}", details)
+
+
+_OF_THIS_NODE = Station()
+
+
+def evaluate_on_node(evaluator: Evaluator, copy: str, run: str) -> Results:
+    """A cluster's job. It uses a process of its own, as a Dask thread cannot be timed out."""
+    return _OF_THIS_NODE.evaluate(evaluator, copy, run)

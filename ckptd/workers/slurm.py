@@ -1,0 +1,102 @@
+"""A Dask cluster of Slurm jobs that grows with the backlog and shrinks to nothing."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ckptd.errors import ConfigError, WorkerError
+from ckptd.settings import Settings
+from ckptd.text import cause
+
+SBATCH_SECONDS = 60
+
+
+def max_jobs(section: Mapping[str, Any]) -> int:
+    count = section.get("max_jobs", 1)
+    if type(count) is not int or count < 1:
+        raise ConfigError(f"slurm: max_jobs must be a whole number of at least 1, not {count!r}")
+    return count
+
+
+def keywords(section: Mapping[str, Any], keys: Path, logs: Path) -> dict[str, Any]:
+    """The arguments of SLURMCluster: ckptd's defaults, then the user's, then what is fixed."""
+    own = {name: value for name, value in section.items() if name != "max_jobs"}
+    for name in sorted(own.keys() & {"security", "protocol", "processes", "n_workers"}):
+        raise ConfigError(f"slurm: {name} is set by ckptd, which runs one TLS worker in each job")
+    defaults = {
+        "job_name": "ckptd",
+        "job_cpu": own.get("cores"),
+        "log_directory": str(logs),
+        "nanny": False,
+        # Without -P the job's directory, which may be a watched tree, is on the import path.
+        "python": f"{shlex.quote(sys.executable)} -P",
+    }
+    # The health endpoints are served even without a dashboard, and have no TLS.
+    unlisted = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    fixed = {
+        "cores": 1,  # One task at a time, which has all of the job's cores.
+        "processes": 1,
+        "security": True,
+        "shared_temp_directory": str(keys),
+        "scheduler_options": unlisted | own.get("scheduler_options", {}),
+        "worker_extra_args": [
+            "--no-dashboard",
+            "--dashboard-address=127.0.0.1:0",
+            *own.get("worker_extra_args", ()),
+        ],
+    }
+    return defaults | own | fixed
+
+
+@contextmanager
+def cluster(settings: Settings) -> Iterator[Any]:
+    section = settings.slurm or {}
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ckptd" / "slurm"
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    shared = os.path.expanduser(section.get("shared_temp_directory", home))
+    with (
+        tempfile.TemporaryDirectory(prefix=".tls-", dir=shared) as keys,
+        _start(section, Path(keys), home) as started,
+    ):
+        _try_submission(started.job_script())
+        started.adapt(
+            minimum_jobs=0,
+            maximum_jobs=max_jobs(section),
+            target_duration="1ms",  # Dask otherwise adds a worker only for 5 s of known work.
+            interval="1s",
+            wait_count=max(1, round(settings.eval_idle)),
+        )
+        yield started
+
+
+def _start(section: Mapping[str, Any], keys: Path, logs: Path) -> Any:
+    from dask_jobqueue import SLURMCluster
+
+    try:
+        return SLURMCluster(**keywords(section, keys, logs))
+    except (TypeError, ValueError, RuntimeError) as error:
+        problem = cause(error).splitlines()[0].split(". Very likely")[0].split(", for example")[0]
+        raise ConfigError(f"slurm: {problem}") from error
+
+
+def _try_submission(script: str) -> None:
+    """Dask would retry a refused job for ever, while checkpoints wait with no word of why."""
+    try:
+        trial = subprocess.run(
+            ["sbatch", "--test-only"],
+            input=script,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=SBATCH_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise WorkerError(f"Slurm cannot be used here: {cause(error)}") from error
+    if trial.returncode:
+        raise WorkerError(f"Slurm refuses the job: {'; '.join(trial.stderr.splitlines())}")
