@@ -28,15 +28,15 @@ def roots(
     """The settings of each resolved root: `directories`, or else all that the config lists."""
     file = config or config_file.default_path()
     found = config_file.read(file) if config or os.path.lexists(file) else ConfigFile()
-    if overlap := _overlap(found.roots):
-        raise ConfigError(f"{file}: {overlap}")
+    if problem := overlap(found.roots):
+        raise ConfigError(f"{file}: {problem}")
     chosen = [Path(os.path.realpath(directory)) for directory in directories] or list(found.roots)
     if not chosen and config:
         raise ConfigError(f'{file} lists no directory; add a [[root]] heading and path = "DIR"')
     if not chosen:
         raise UsageError(f"name a directory to watch, or list one as a [[root]] in {file}")
-    if overlap := _overlap(chosen):
-        raise UsageError(overlap)
+    if problem := overlap(chosen):
+        raise UsageError(problem)
     settings = {}
     for root in chosen:
         defaults = found.defaults
@@ -64,7 +64,8 @@ def _without_keep_rules(defaults: dict[str, Any], root: Path, file: Path) -> dic
     return harmless
 
 
-def _overlap(directories: Iterable[Path]) -> str | None:
+def overlap(directories: Iterable[Path]) -> str | None:
+    """Why these resolved directories cannot all be roots, if they cannot."""
     for outer, inner in pairwise(sorted(directories, key=lambda path: path.parts)):
         if inner == outer:
             return f"{outer} is given twice; name it once"

@@ -1,0 +1,1 @@
+"""A small training job and its evaluator, for `ckptd demo`."""

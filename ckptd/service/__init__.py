@@ -1,0 +1,1 @@
+"""Setting ckptd up to run unattended, under systemd or cron."""
