@@ -75,7 +75,7 @@ class Snapshot:
 
     def _parts_on(self, device: torch.device) -> dict[int, Any]:
         return {
-            key: part.to(device, copy=True) if isinstance(part, _MOVABLE) else part
+            key: part.to(device=device, copy=True) if isinstance(part, _MOVABLE) else part
             for key, part in self._parts.items()
         }
 

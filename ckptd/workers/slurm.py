@@ -76,7 +76,7 @@ def cluster(settings: Settings) -> Iterator[Any]:
 
 
 def _start(section: Mapping[str, Any], keys: Path, logs: Path) -> Any:
-    from dask_jobqueue import SLURMCluster
+    from dask_jobqueue.slurm import SLURMCluster
 
     try:
         return SLURMCluster(**keywords(section, keys, logs))
