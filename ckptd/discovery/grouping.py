@@ -1,0 +1,204 @@
+"""Which streams make up the same saves: G with D, weights with their optimizer and state files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+
+from ckptd.discovery import words as table
+from ckptd.discovery.items import BROKEN, Item
+from ckptd.discovery.names import parse
+from ckptd.discovery.scopes import family, is_labelled
+from ckptd.discovery.streams import Position, Stream
+from ckptd.paths import relative
+
+# The files of one save are written within this many seconds of each other.
+ONE_SAVE = 300
+
+_PART_WORDS = (
+    table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE | table.AVERAGED | table.RANK
+) | (table.STEP | table.EPOCH)
+_STATE_WORDS = table.TRAINING_STATE | {"state", "states"}
+
+
+class Strand:
+    """A stream, with what its name and content say about its part in a save."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.family = family(stream.directory)
+        self.items = items = stream.all_items()
+        self.name = name = parse(re.sub(r"\{\w+\}|\*", "_", stream.template))
+        folders = relative(stream.directory, self.family).split("/")
+        self.words = {*name.words, *(word for folder in folders for word in parse(folder).words)}
+        self.roles = frozenset(self.words & table.NETWORK_ROLE)
+        # What is left of the name tells one experiment from another in a shared directory.
+        self.subject = (
+            tuple(word for word in name.words if word not in _PART_WORDS),
+            tuple(n.value for n in name.numbers if n.label not in table.AVERAGED),
+            bool(stream.fields),
+        )
+        self.has_optimizer = any(item.has_optimizer for item in items)
+        self.leads = any(item.has_network or self._holds_loose_weights(item) for item in items)
+
+    def _holds_loose_weights(self, item: Item) -> bool:
+        """Bare tensors count as weights only where the name or an optimizer vouches for them."""
+        if not item.weights:
+            return False
+        if self.stream.evidence == "pattern" or item.has_optimizer:
+            return True
+        if self.is_result or self.words & table.TRAINING_STATE:
+            return False
+        return is_labelled(item.name) or bool(self.words & (table.GENERIC | table.MARKER))
+
+    @property
+    def is_result(self) -> bool:
+        return self.name.has(table.RESULT) or parse(self.stream.directory.rpartition("/")[2]).has(
+            table.RESULT - {"logs", "log", "output", "outputs", "results"}
+        )
+
+    @property
+    def rank(self) -> tuple[bool, bool, bool, bool, bool, str]:
+        """Sorts the stream of the main network first."""
+        lesser_role = bool(self.roles) and not self.roles & table.MAIN_ROLE
+        averaged = bool(self.words & table.AVERAGED)
+        is_directory = self.items[0].is_directory
+        mirror = "b" in self.roles
+        return (
+            averaged,
+            lesser_role,
+            mirror,
+            not self.has_optimizer,
+            is_directory,
+            self.stream.template,
+        )
+
+    def mtime(self, position: Position) -> float:
+        return max(item.mtime for item in self.stream.items[position])
+
+    def saved_with(self, other: "Strand", position: Position) -> bool:
+        return abs(self.mtime(position) - other.mtime(position)) <= ONE_SAVE
+
+    def shared(self, other: "Strand") -> set[Position]:
+        return self.stream.items.keys() & other.stream.items.keys()
+
+
+Group = list[Strand]
+
+
+def groups_of(streams: list[Stream]) -> list[Group]:
+    """Each group is one series' strands, the main network's first."""
+    strands = sorted(map(Strand, streams), key=lambda strand: strand.rank)
+    by_subject: dict[object, list[Group]] = defaultdict(list)
+    by_family: dict[str, list[Group]] = defaultdict(list)
+    for strand in (strand for strand in strands if strand.leads):
+        peers = by_subject[strand.family, strand.subject]
+        if group := next((g for g in peers if _is_another_network(strand, g)), None):
+            group.append(strand)
+        else:
+            peers.append([strand])
+            by_family[strand.family].append(peers[-1])
+
+    for strand in (strand for strand in strands if not strand.leads):
+        peers = by_subject[strand.family, strand.subject]
+        numbered = [g for g in by_family[strand.family] if g[0].stream.fields]
+        hosts = [group for group in peers if _accompanies(strand, group, named_alike=True)]
+        if not hosts and strand.stream.fields and not strand.subject[1]:
+            hosts = [group for group in numbered if _accompanies(strand, group, named_alike=False)]
+            hosts = hosts if len(hosts) == 1 else []
+        if not hosts and not strand.stream.fields:
+            hosts = [group for group in by_family[strand.family] if _completes(strand, group[0])]
+        if hosts:
+            max(hosts, key=lambda group: _closeness(strand, group[0])).append(strand)
+        elif _is_a_failed_save(strand):
+            peers.append([strand])
+            by_family[strand.family].append(peers[-1])
+    return [group for groups in by_family.values() for group in groups]
+
+
+def _closeness(strand: Strand, leader: Strand) -> tuple[bool, bool, int]:
+    same_words = strand.name.words == leader.name.words
+    return same_words, not leader.has_optimizer, len(strand.shared(leader))
+
+
+def _is_another_network(strand: Strand, group: Group) -> bool:
+    if any(strand.roles == member.roles for member in group):
+        return False
+    if not strand.stream.fields:
+        return strand.stream.directory == group[0].stream.directory or bool(strand.roles)
+    shared = strand.shared(group[0])
+    return 2 * sum(strand.saved_with(group[0], position) for position in shared) >= max(
+        len(shared), 1
+    )
+
+
+def _accompanies(strand: Strand, group: Group, *, named_alike: bool) -> bool:
+    """Whether a stream with no weights is part of these saves."""
+    leader = group[0]
+    if len(strand.stream.fields) != len(leader.stream.fields) or strand.name.has(table.RESULT):
+        return False
+    kinds = {file.outline.kind for item in strand.items for file in item.files}
+    same_stem = strand.name.words == leader.name.words
+    if not strand.stream.fields:
+        if strand.stream.directory != leader.stream.directory or leader.items[0].is_directory:
+            return False
+        is_state = strand.has_optimizer or bool(strand.words & table.TRAINING_STATE)
+        return is_state and not leader.has_optimizer and bool(kinds - {"text", "foreign"})
+    if strand.has_optimizer:
+        return named_alike or bool(strand.shared(leader))
+    if strand.name.suffix in table.STATE_SUFFIXES:
+        missing = leader.stream.items.keys() - strand.stream.items.keys()
+        return bool(strand.shared(leader)) and missing <= {
+            max(leader.stream.items, key=leader.mtime)
+        }
+    if not named_alike or not kinds - {"text", "foreign"}:
+        return False
+    return same_stem or bool(strand.words & _STATE_WORDS or kinds.issubset(BROKEN) and strand.roles)
+
+
+def _completes(strand: Strand, leader: Strand) -> bool:
+    """Whether a file belongs to the Hugging Face or distributed checkpoint that lies beside it."""
+    if strand.stream.directory != leader.stream.directory or leader.stream.fields:
+        return False
+    if leader.stream.template == table.DISTRIBUTED_METADATA:
+        return strand.name.suffix == ".distcp"
+    is_index = strand.stream.template.endswith(".index.json")
+    is_bundled = is_index or strand.stream.template in table.BUNDLE_FILES
+    return is_bundled and leader.items[0].name.text.startswith(table.BUNDLE_WEIGHTS)
+
+
+def _is_a_failed_save(strand: Strand) -> bool:
+    """Whether a stream in which no weights were found still has to be shown."""
+    if strand.is_result and not strand.has_optimizer:
+        return False
+    for item in strand.items:
+        for file in item.files:
+            named = parse(file.path.rpartition("/")[2]).suffix in table.CHECKPOINT_SUFFIXES
+            if file.outline.kind in BROKEN and strand.name.suffix not in table.STATE_SUFFIXES:
+                if named or is_labelled(item.name) or strand.stream.evidence == "pattern":
+                    return True
+            elif file.outline.optimizer or (named and file.outline.kind != "tensors"):
+                return True
+            elif item.is_directory and file.path.endswith(".distcp"):
+                return True
+    # A checkpoint directory that has only its config so far.
+    return any(i.is_directory and i.files and i.name.has(table.SAVE) for i in strand.items)
+
+
+def tied(groups: list[Group]) -> Iterator[tuple[Strand, Strand, Position]]:
+    """Positions at which two series may well be one save, so that neither goes without the other."""
+    by_family = defaultdict(list)
+    for leader in (group[0] for group in groups if group[0].stream.fields):
+        by_family[leader.family, leader.subject[1]].append(leader)
+    for leaders in by_family.values():
+        for one, other in combinations(leaders, 2):
+            shared = one.shared(other)
+            if shared and (one.subject == other.subject or _in_step(one, other)):
+                yield from ((one, other, p) for p in shared if one.saved_with(other, p))
+
+
+def _in_step(one: Strand, other: Strand) -> bool:
+    """Whether two different networks with unknown names are always saved together."""
+    keys = [{f.outline.keys for item in s.items for f in item.weights} for s in (one, other)]
+    apart = one.stream.items.keys() ^ other.stream.items.keys()
+    return keys[0].isdisjoint(keys[1]) and len(apart) <= 1

@@ -1,0 +1,106 @@
+"""What trainers point to: symlinks, hard links, pointer files and paths inside checkpoints."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ckptd.discovery import words as table
+from ckptd.discovery.names import parse
+from ckptd.discovery.scan import INODE, Listing, stamps_in
+from ckptd.findings import Outline
+from ckptd.paths import basename, join, parent, within
+from ckptd.records import Pointer, Record
+
+_POINTING = table.MARKER | table.SAVE
+
+
+def _says_best(*names: str) -> bool:
+    return any("best" in name.lower() for name in names)
+
+
+def file_pointers(
+    listing: Listing,
+    outlines: Mapping[str, Outline],
+    members: set[str],
+    links: Mapping[str, str],
+) -> Iterator[Pointer]:
+    """`members` are the files of saves, and `links` has each symlink's target within the root."""
+    for path, target in links.items():
+        yield Pointer(path, target, _says_best(basename(path)), exact=True)
+
+    stamps = stamps_in(listing)
+    by_inode = defaultdict(list)
+    for path, stamp in stamps.items():
+        by_inode[stamp[INODE], stamp[1:]].append(path)
+    for paths in (paths for paths in by_inode.values() if len(paths) > 1):
+        for path in paths:
+            if any(parse(name).has(table.MARKER) for name in path.split("/")[-2:]):
+                best = _says_best(path)
+                yield from (Pointer(path, twin, best, exact=True) for twin in paths if twin != path)
+
+    for path, outline in outlines.items():
+        if path in members or outline.kind != "text":
+            continue
+        name = parse(basename(path))
+        for key, target in outline.pointers:
+            if not target.isdecimal() or name.has(_POINTING):
+                yield Pointer(path, target, _says_best(key, name.text))
+        if name.has(table.MARKER):
+            counters = (count for count in (outline.step, outline.epoch) if count is not None)
+            yield from (Pointer(path, str(count), _says_best(name.text)) for count in counters)
+
+
+def pointers_inside(record: Record) -> Iterator[Pointer]:
+    for key, target in record.save.pointers:
+        yield Pointer(record.save.anchors[0], target, _says_best(key))
+
+
+def pointed_to(
+    pointers: Iterable[Pointer], records: Sequence[Record], *, from_afar: bool = False
+) -> Iterator[tuple[Pointer, Record]]:
+    """Pair pointers with the records that they may mean.
+
+    A path may be relative to a directory that ckptd cannot know, so the longest matching tail
+    wins. A pointer `from_afar` lies in another scope, where a bare name means that scope's own file.
+    """
+    if not (pointers := list(pointers)):
+        return
+    by_name = defaultdict(list)
+    for record in records:
+        for anchor in {*record.save.anchors, record.save.original}:
+            name = basename(anchor)
+            for key in {name, name.removesuffix(parse(name).suffix)}:
+                by_name[key].append((anchor, record))
+        for number in record.save.position if not from_afar else ():
+            by_name[f"#{number:.0f}"].append((record.path, record))
+
+    for pointer in pointers:
+        parts = posixpath.normpath(pointer.target.replace("\\", "/")).split("/")
+        if pointer.exact:
+            found = (pair for part in parts for pair in by_name.get(part, ()))
+            yield from ((pointer, r) for anchor, r in found if within(pointer.target, anchor))
+        elif pointer.target.isdecimal():
+            yield from ((pointer, r) for _, r in by_name.get(f"#{int(pointer.target)}", ()))
+        else:
+            matches = [
+                (_tail_length(parts[: end + 1], anchor), anchor, record)
+                for end, part in enumerate(parts)
+                for anchor, record in by_name.get(part, ())
+            ]
+            longest = max((length for length, _, _ in matches), default=0)
+            beside = posixpath.normpath(join(parent(pointer.source), pointer.target))
+            for length, anchor, record in matches:
+                reaches = length == anchor.count("/") + 1 > 1 if from_afar else length == longest
+                if reaches or within(beside, anchor):
+                    yield pointer, record
+
+
+def _tail_length(parts: list[str], anchor: str) -> int:
+    """How many parts match from the end; the last is known to."""
+    folders = zip(reversed(parts[:-1]), reversed(anchor.split("/")[:-1]), strict=False)
+    length = 1
+    for one, other in folders:
+        if one != other:
+            break
+        length += 1
+    return length

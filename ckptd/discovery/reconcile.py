@@ -1,0 +1,191 @@
+"""Bringing the catalog's records up to date with the saves that are there now."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from ckptd.discovery.attempts import place
+from ckptd.discovery.scan import MTIME
+from ckptd.findings import Verdict
+from ckptd.records import Record, Save, Status, by_series
+
+# A broken file may still be written until it has been left alone for this many seconds.
+QUIET = 60.0
+
+_STATUS_OF: dict[str, Status] = {
+    "changed": "incomplete",
+    "unreadable": "unsupported",
+    "ok": "ok",
+    "nonfinite": "nonfinite",
+    "incomplete": "incomplete",
+    "corrupt": "corrupt",
+    "unsupported": "unsupported",
+}
+
+
+def _status(kind: str, save: Save, now: float) -> Status:
+    if kind != "truncated":
+        return _STATUS_OF[kind]
+    written = max((stamp[MTIME] for stamp in save.files.values()), default=0) / 1e9
+    return "incomplete" if now - written < QUIET else "corrupt"
+
+
+def new_record(save: Save, now: float) -> Record:
+    identity = ascii((save.anchors, save.files)).encode()
+    record = Record(id=hashlib.blake2b(identity, digest_size=8).hexdigest(), save=save)
+    if save.fault:
+        return replace(record, status=_status(save.fault[0], save, now), problem=save.fault[1])
+    return record
+
+
+def with_verdict(record: Record, verdict: Verdict, now: float) -> Record:
+    return replace(
+        record,
+        status=_status(verdict.status, record.save, now),
+        problem=verdict.problem,
+        warnings=verdict.warnings,
+        digest=verdict.digest,
+        norm=verdict.norm,
+        nonfinite=verdict.nonfinite,
+        model_nan=verdict.model_nan,
+    )
+
+
+def predecessors(saves: Sequence[Save], records: Sequence[Record]) -> list[list[Record]]:
+    """For each save, the records that have had one of its paths, the most recent first."""
+    by_path = defaultdict(list)
+    for record in records:
+        for path in {*record.save.anchors, *record.save.files}:
+            by_path[path].append(record)
+    return [
+        sorted(
+            {
+                r.id: r for path in (*save.anchors, *save.files) for r in by_path.get(path, ())
+            }.values(),
+            key=lambda r: (r.place != "present", -r.ordinal, -r.save.mtime),
+        )
+        for save in saves
+    ]
+
+
+def carried_over(save: Save, earlier: Sequence[Record], now: float) -> Record | None:
+    """The record of a save whose files have not changed, with what discovery now says of it."""
+    for record in earlier:
+        if record.save.files != save.files or record.place == "pruned":
+            continue
+        if record.save == save and record.place == "present" and not save.fault:
+            return record
+        if save.fault or record.save.fault:
+            judged = new_record(save, now)
+            record = replace(record, status=judged.status, problem=judged.problem)
+        if (record.save.step, record.save.epoch) != (save.step, save.epoch):
+            record = replace(record, copy=None, reported=False)
+        return replace(record, save=save, place="present", retired=False)
+    return None
+
+
+def is_half_overwritten(save: Save, earlier: Sequence[Record]) -> str | None:
+    """The member that still belongs to the previous save, though the others were rewritten."""
+    before = next((r.save for r in earlier if r.ordinal or r.mixed), None)
+    if not before or not (members := [path for path in save.essential if path in before.files]):
+        return None
+    stale = [path for path in members if save.files[path][:3] == before.files[path][:3]]
+    fresh = [path for path in members if path not in stale]
+    for path in stale if fresh else ():
+        was_apart = abs(before.files[fresh[0]][MTIME] - before.files[path][MTIME])
+        is_apart = abs(save.files[fresh[0]][MTIME] - save.files[path][MTIME])
+        # A member that was not rewritten last time either is simply constant.
+        if 3 * was_apart < is_apart:
+            return path
+    return None
+
+
+def succeeding(new: Record, earlier: Sequence[Record]) -> Record:
+    """A changed save's record: the old one if it is the same save, as after `cp -r` or `touch`."""
+    for old in earlier:
+        same_content = new.digest is not None and old.digest == new.digest
+        unchanged = [
+            path
+            for path in old.save.essential or old.save.files
+            if new.save.files.get(path, ())[:3] == old.save.files[path][:3]
+        ]
+        # It gained or lost a member, or was renamed out of the trash by hand.
+        same_files = len(unchanged) == len(old.save.essential or old.save.files) > 0
+        if old.ordinal and (same_files or (same_content and old.place == "present")):
+            return replace(
+                new,
+                id=old.id,
+                attempt=old.attempt,
+                ordinal=old.ordinal,
+                first_sight=old.first_sight,
+                rebuilt=old.rebuilt,
+                pinned=old.pinned,
+                reported=old.reported and same_content and old.save.metrics == new.save.metrics,
+                score=old.score if same_content or new.digest is None else None,
+                copy=(old.copy or new.copy) if same_content else new.copy,
+            )
+    keeps_pin = any(r.pinned and (r.save.position or not r.ordinal) for r in earlier[:1])
+    return replace(new, pinned=keeps_pin)
+
+
+def reconcile(present: Sequence[Record], records: Sequence[Record]) -> list[Record]:
+    """All records, given those of the saves that are there now."""
+    ids = {record.id for record in present}
+    before = {record.id: record for record in records}
+    renamed = {before[r.id].series_key: r.save for r in present if r.id in before and r.ordinal}
+    still_used = {record.series_key for record in present}
+    overwritten = {r.series_key for r in present if not r.save.position}
+    result = list(present)
+    for record in (record for record in records if record.id not in ids):
+        if record.place == "present" and not (record.ordinal or record.mixed):
+            continue
+        if record.series_key not in still_used and (now := renamed.get(record.series_key)):
+            save = replace(record.save, run=now.run, series=now.series, network=now.network)
+            record = replace(record, save=save)
+        if record.place != "pruned":
+            lives_on = record.series_key in overwritten and record.copy and not record.retired
+            record = replace(record, place="replaced" if lives_on else "gone")
+        result.append(record)
+    return list(_placed(result, before))
+
+
+def _placed(records: list[Record], before: dict[str, Record]) -> Iterator[Record]:
+    last_attempts: dict[tuple[str, str], int] = defaultdict(int)
+    for record in (record for record in records if record.ordinal):
+        key = record.series_key[:2]
+        last_attempts[key] = max(last_attempts[key], record.attempt)
+
+    all_series = by_series(records).values()
+    for series in sorted(all_series, key=lambda each: min(r.save.mtime for r in each)):
+        key = series[0].series_key[:2]
+        known = [r for r in series if r.ordinal and not r.retired]
+        unplaced = [r for r in series if not r.ordinal]
+        whole = ("unchecked", "ok", "nonfinite")
+        arrivals = [r for r in unplaced if r.status in whole]
+        if arrivals and _is_a_new_experiment(arrivals, known, before):
+            yield from (replace(r, retired=True, place=_left(r)) for r in known)
+            known = []
+        placed = list(place(arrivals, known, last_attempts[key])) if arrivals else []
+        attempt = max((r.attempt for r in (*known, *placed)), default=1)
+        last_attempts[key] = max(last_attempts[key], attempt if placed else 0)
+        yield from (r for r in series if r.ordinal and r.retired)
+        yield from known
+        yield from placed
+        yield from (replace(r, attempt=attempt) for r in unplaced if r.status not in whole)
+
+
+def _left(record: Record) -> str:
+    return "pruned" if record.place == "pruned" else "gone"
+
+
+def _is_a_new_experiment(
+    arrivals: list[Record], known: list[Record], before: dict[str, Record]
+) -> bool:
+    if not known or any(record.place == "present" for record in known):
+        return False
+    # An overwritten name is never there twice, so it has to have been seen missing.
+    if not known[0].save.position and any(before[r.id].is_there for r in known):
+        return False
+    return min(r.position for r in arrivals) <= max(r.position for r in known)

@@ -1,0 +1,178 @@
+"""Listing a tree. Scanning is the truth; file events only say when to scan."""
+
+import hashlib
+import marshal
+import os
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from ckptd.discovery import words as table
+from ckptd.discovery.scopes import scope_of
+from ckptd.paths import join, within
+
+Stamp = tuple[int, int, int, int]
+INODE, SIZE, MTIME, CTIME = range(4)
+STORE_SUFFIX = ".ckptd"
+EXCLUDED = "excluded files"
+
+_TEMPORARY = re.compile(
+    r"(?i)\A(?:\.|temp\.|temp\Z)|(?<![a-z])tmp(?![a-z])|\Atmp\w{8}(?:\.|\Z)|~\Z"
+)
+_LOG = re.compile(r"tfevents|(?<![a-z])log\.txt\Z")
+
+
+class View(NamedTuple):
+    """The settings that change what a scan sees."""
+
+    patterns: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+
+class Folder(NamedTuple):
+    files: dict[str, Stamp]
+    links: dict[str, str]
+    others: set[str]  # Kinds of entry that are never read: `*.png`, or a hidden directory's name.
+    error: str | None = None
+
+
+Listing = dict[str, Folder]
+
+
+def stamp_of(stat: os.stat_result) -> Stamp:
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def is_temporary(name: str) -> bool:
+    if name == table.DISTRIBUTED_METADATA:
+        return False
+    return name.rpartition(".")[2] in table.TEMPORARY_SUFFIXES or bool(_TEMPORARY.search(name))
+
+
+def ignored_as(name: str) -> str | None:
+    """What to call a file that is never read, or None for one that may matter."""
+    _, dot, ending = name.rpartition(".")
+    if dot and ending.lower() in table.IGNORED_SUFFIXES:
+        return f"*.{ending}"
+    if is_temporary(name):
+        return ""
+    return "logs" if _LOG.search(name) else None
+
+
+def is_excluded(root: str, path: str, globs: Sequence[str]) -> bool:
+    for glob in globs:
+        glob = glob.rstrip("/").removeprefix("./")
+        if glob.startswith("/"):
+            if fnmatchcase(f"{root}/{path}", glob):
+                return True
+        elif fnmatchcase(path, glob) or fnmatchcase(path, f"*/{glob}"):
+            return True
+    return False
+
+
+def _list(root: str, directory: str, view: View) -> tuple[Folder, list[str]]:
+    folder, below = Folder({}, {}, set()), []
+    # Names resolve from the open directory, which spares the kernel a path walk for each file.
+    descriptor = os.open(f"{root}/{directory}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        for entry in os.scandir(descriptor):
+            name = entry.name
+            try:
+                if view.exclude and is_excluded(root, join(directory, name), view.exclude):
+                    folder.others.add(EXCLUDED)
+                elif entry.is_file(follow_symlinks=False):
+                    if (kind := ignored_as(name)) is None:
+                        folder.files[name] = stamp_of(entry.stat(follow_symlinks=False))
+                    elif kind:
+                        folder.others.add(kind)
+                elif entry.is_symlink():
+                    folder.links[name] = os.readlink(name, dir_fd=descriptor)
+                elif entry.is_dir(follow_symlinks=False):
+                    if is_temporary(name):
+                        folder.others.add(name)
+                    else:
+                        below.append(join(directory, name))
+            except FileNotFoundError:
+                continue
+    finally:
+        os.close(descriptor)
+    return folder, below
+
+
+def scan(root: str, scope: str, view: View) -> tuple[Listing, list[str]]:
+    """One scope's directories, and the scopes that begin just below them."""
+    listing: Listing = {}
+    beyond: list[str] = []
+    pending = [scope]
+    while pending:
+        directory = pending.pop()
+        try:
+            listing[directory], below = _list(root, directory, view)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            listing[directory] = Folder({}, {}, set(), error.strerror)
+            continue
+        for child in below:
+            (pending if scope_of(child, view.patterns) == scope else beyond).append(child)
+    return listing, beyond
+
+
+def is_visible(root: str, directory: str, view: View) -> bool:
+    """Whether a walk from the root reaches this directory, were it there."""
+    path = "."
+    for name in directory.split("/") if directory != "." else ():
+        path = join(path, name)
+        if is_temporary(name) or is_excluded(root, path, view.exclude):
+            return False
+        if os.path.islink(f"{root}/{path}"):
+            return False
+    return True
+
+
+def digest(listing: Listing) -> str:
+    """Changes whenever anything that discovery looks at does; empty for an empty listing."""
+    content = [
+        (path, sorted(folder.files.items()), sorted(folder.links.items()), others, folder.error)
+        for path, folder in sorted(listing.items())
+        if (others := sorted(n for n in folder.others if not n.endswith(STORE_SUFFIX)))
+        or any((folder.files, folder.links, folder.error))
+    ]
+    # Version 2 has no back-references, so equal values give equal bytes.
+    return hashlib.blake2b(marshal.dumps(content, 2), digest_size=12).hexdigest() if content else ""
+
+
+def stores_in(listing: Listing) -> Iterator[str]:
+    for path, folder in listing.items():
+        yield from (join(path, name) for name in folder.others if name.endswith(STORE_SUFFIX))
+
+
+def without(listing: Listing, anchors: Sequence[str]) -> Listing:
+    """The listing as it is once these files and directories have left."""
+    left = set(anchors)
+    directories = [anchor for anchor in anchors if anchor in listing]
+    return {
+        path: folder._replace(
+            files={name: s for name, s in folder.files.items() if join(path, name) not in left}
+        )
+        for path, folder in listing.items()
+        if not any(within(path, directory) for directory in directories)
+    }
+
+
+def stamps_in(listing: Listing) -> dict[str, Stamp]:
+    return {
+        join(path, name): stamp
+        for path, folder in listing.items()
+        for name, stamp in folder.files.items()
+    }
+
+
+def setup_file(listing: Listing, run: str) -> str | None:
+    """The file in which a trainer described the run, beside its checkpoints or in the scope."""
+    for directory in (run, min(listing, key=len, default=run)):
+        for name in table.SETUP_FILES:
+            if directory in listing and name in listing[directory].files:
+                return join(directory, name)
+    return None

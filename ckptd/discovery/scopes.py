@@ -1,0 +1,60 @@
+"""Which directories are looked at together.
+
+A scope is a directory with whatever below it may belong to the same saves: `models/` beside
+`training_states/`, and `checkpoint-500/`. It is the unit of scanning, locking and planning.
+Names alone decide it, so that a file event maps to its scope with no I/O.
+"""
+
+from collections.abc import Sequence
+
+from ckptd.discovery import words as table
+from ckptd.discovery.names import Name, match_pattern, parse
+from ckptd.paths import basename, parent
+
+_PLAIN_WORDS = table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE | table.AVERAGED
+_PART_WORDS = frozenset(word for word in _PLAIN_WORDS if word not in ("a", "b"))
+_PADDED_WIDTH = 5
+
+
+def holds_parts(name: str) -> bool:
+    """Whether a directory's name only says which part of a save it holds."""
+    parsed = parse(name)
+    return bool(parsed.words) and not parsed.numbers and _PART_WORDS.issuperset(parsed.words)
+
+
+def family(directory: str) -> str:
+    """The directory above any that only name a part."""
+    while directory != "." and holds_parts(basename(directory)):
+        directory = parent(directory)
+    return directory
+
+
+def is_labelled(name: Name) -> bool:
+    """Whether the name itself says that one of its numbers is a position."""
+    return any(
+        number.kind in ("step", "epoch")
+        or (number.kind in ("free", "time") and number.label in table.SAVE)
+        for number in name.numbers
+    )
+
+
+def may_be_checkpoint(directory: str, patterns: Sequence[str]) -> bool:
+    name = parse(basename(directory))
+    if is_labelled(name) or name.suffix == ".ckpt" or match_pattern(directory, patterns):
+        return True
+    free = [number for number in name.numbers if number.kind == "free"]
+    if len(free) == len(name.numbers) == 1 and _PLAIN_WORDS.issuperset(name.words):
+        return True
+    if any(n.end - n.start >= _PADDED_WIDTH and name.text[n.start] == "0" for n in free):
+        return True
+    marked = name.has(table.MARKER) and (_PLAIN_WORDS | table.MARKER).issuperset(name.words)
+    return marked or name.words[-1:] == ("state",)
+
+
+def scope_of(directory: str, patterns: Sequence[str]) -> str:
+    outside = step = directory
+    while step != ".":
+        if may_be_checkpoint(step, patterns):
+            outside = parent(step)
+        step = parent(step)
+    return family(outside)

@@ -1,0 +1,177 @@
+"""Streams: the items of one directory whose names differ only in position, rank or score."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from ckptd.discovery import words as table
+from ckptd.discovery.counters import counts_like, rises_with, stride
+from ckptd.discovery.items import Item
+from ckptd.discovery.names import match_pattern
+from ckptd.paths import basename, parent
+
+Position = tuple[float, ...]
+Evidence = Literal["pattern", "word", "counter", "time", "none"]
+
+_ORDER = ("epoch", "step", "time")
+_LONGEST_EPOCH_STRIDE = 50
+
+
+class Stream(Struct):
+    """`fields` names the numbers of each position; a name without a position has none."""
+
+    directory: str
+    template: str
+    fields: tuple[str, ...]
+    evidence: Evidence
+    label: str = ""
+    items: dict[Position, list[Item]] = {}
+    remembered: set[Position] = set()
+
+    def add(self, position: Position, item: Item) -> None:
+        if item.remembered:
+            self.remembered.add(position)
+        else:
+            self.items.setdefault(position, []).append(item)
+
+    def all_items(self) -> list[Item]:
+        return [item for items in self.items.values() for item in items]
+
+
+def streams_of(items: Iterable[Item], patterns: Sequence[str]) -> list[Stream]:
+    alike, patterned = defaultdict(list), defaultdict(list)
+    for item in items:
+        if found := match_pattern(item.path, patterns):
+            patterned[parent(item.path), found[0]].append(item)
+        else:
+            kinds = tuple(number.kind for number in item.name.numbers)
+            alike[parent(item.path), item.name.skeleton, kinds].append(item)
+    streams = [s for (_, pattern), group in patterned.items() for s in _by_pattern(group, pattern)]
+    streams += [stream for group in alike.values() for stream in _by_guess(group)]
+    return sorted((s for s in streams if s.items), key=lambda s: (s.directory, s.template))
+
+
+def _by_pattern(group: list[Item], pattern: str) -> Iterator[Stream]:
+    fields = tuple(field for field in _ORDER if f"{{{field}}}" in pattern)
+    matches = [found[1] for item in group if (found := match_pattern(item.path, [pattern]))]
+    positions = [tuple(int(match[field]) for field in fields) for match in matches]
+    # A `*` that tells two files at one position apart tells their streams apart.
+    wildcards_differ = len(set(positions)) < len(positions)
+    streams: dict[str, Stream] = {}
+    for item, match, position in zip(group, matches, positions, strict=True):
+        template = pattern.rstrip("/")
+        if wildcards_differ:
+            named = match.re.groupindex.values()
+            for index in (i for i in range(1, match.re.groups + 1) if i not in named):
+                template = template.replace("*", match[index], 1)
+        blank = Stream(parent(item.path), basename(template), fields, "pattern")
+        streams.setdefault(template, blank).add(position, item)
+    return iter(streams.values())
+
+
+def _by_guess(group: list[Item]) -> Iterator[Stream]:
+    numbers = group[0].name.numbers
+    columns = [[item.name.numbers[slot].value for item in group] for slot in range(len(numbers))]
+    slots, evidence = _position_slots(group, columns)
+    fields = tuple(field for field in _ORDER if field in slots)
+    ordered = [slots[field] for field in fields]
+    replacements = {slot: f"{{{field}}}" for field, slot in slots.items()}
+    for slot in range(len(numbers)):
+        if slot not in replacements and _is_wildcard(group, slot, ordered):
+            replacements[slot] = "*"
+
+    streams: dict[str, Stream] = {}
+    for row, item in enumerate(group):
+        template = item.name.spelled(replacements)
+        if template not in streams:
+            label = numbers[ordered[-1]].label if ordered else ""
+            streams[template] = Stream(parent(item.path), template, fields, evidence, label)
+        streams[template].add(tuple(columns[slot][row] for slot in ordered), item)
+    return iter(streams.values())
+
+
+def _position_slots(
+    group: list[Item], columns: list[list[float]]
+) -> tuple[dict[str, int], Evidence]:
+    """Which of the names' numbers are the position, by field."""
+    name = group[0].name
+    kinds = [number.kind for number in name.numbers]
+    if not kinds or name.suffix == ".distcp":
+        return {}, "none"
+    slots: dict[str, int] = {k: slot for slot, k in enumerate(kinds) if k in ("step", "epoch")}
+    evidence: Evidence = "word" if slots else "none"
+    free = [
+        slot for slot, kind in enumerate(kinds) if kind == "free" or (slots and kind == "count")
+    ]
+
+    for field in ("step", "epoch"):
+        inside = [item.counter(field) for item in group]
+        matching = [slot for slot in free if counts_like(columns[slot], inside)]
+        if field not in slots and matching:
+            slots[field] = matching[-1]
+            free.remove(matching[-1])
+            evidence = "counter" if evidence == "none" else evidence
+    if not slots and free:
+        slots = _unlabelled(group, columns, free)
+    elif set(slots) == {"epoch"}:
+        for slot in (slot for slot in free if slot > slots["epoch"]):
+            counts_batches = name.numbers[slot].label in ("ba", "batch")
+            if counts_batches or rises_with(columns[slots["epoch"]], columns[slot]):
+                slots["step"] = slot
+    if not slots and "time" in kinds:
+        return {"time": kinds.index("time")}, "time"
+    return slots, evidence
+
+
+def _unlabelled(group: list[Item], columns: list[list[float]], free: list[int]) -> dict[str, int]:
+    name = group[0].name
+
+    def stands_alone(slot: int) -> bool:
+        number = name.numbers[slot]
+        glued = name.text[number.start - 1 : number.start].isalpha()
+        return (
+            not glued or number.label in table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE
+        )
+
+    candidates = [slot for slot in free if stands_alone(slot) or len(set(columns[slot])) > 1]
+    if not candidates:
+        return {}
+    *earlier, last = candidates
+    if earlier and name.has(table.SAVE) and rises_with(columns[earlier[-1]], columns[last]):
+        return {"epoch": earlier[-1], "step": last}
+    slot = max(candidates, key=lambda s: (stands_alone(s), len(set(columns[s])) > 1, s))
+    return {_field_of(group, columns[slot]): slot}
+
+
+def _field_of(group: list[Item], numbers: list[float]) -> str:
+    """Whether an unlabelled number that matches no counter inside is a step or an epoch."""
+    steps = [(item.counter("step"), n) for item, n in zip(group, numbers, strict=True)]
+    if any(step is not None and step > number + 1 for step, number in steps):
+        return "epoch"
+    if any(item.counter("epoch") is not None for item in group):
+        return "step"
+    return "step" if (stride(numbers) or numbers[0]) >= _LONGEST_EPOCH_STRIDE else "epoch"
+
+
+def _is_wildcard(group: list[Item], slot: int, position: list[int]) -> bool:
+    """Whether a number may differ within one stream. If not, it tells streams apart."""
+    kind = group[0].name.numbers[slot].kind
+    if kind == "rank":
+        return True
+    if not position or kind not in ("score", "decimal", "time", "tag"):
+        return False
+    texts = [i.name.text[i.name.numbers[slot].start : i.name.numbers[slot].end] for i in group]
+    repeats = 2 * len(set(texts)) <= len(texts)
+    all_differ = len(set(texts)) == len(texts) > 2
+    follows = slot > position[0]
+    if kind in ("time", "tag"):
+        return follows and all_differ
+    if follows:
+        places = {tuple(item.name.numbers[each].value for each in position) for item in group}
+        collides = len(places) < len(group)
+        return not (collides and (repeats or (kind == "decimal" and not all_differ)))
+    if kind == "score":
+        return not repeats
+    return all_differ and all(len(set(text) - set("0.e-")) > 1 for text in texts)

@@ -1,0 +1,67 @@
+"""What trainers call things in file and directory names. All such knowledge is here."""
+
+from ckptd.metric_names import (
+    HIGHER_IS_BETTER,
+    LOWER_IS_BETTER,
+    TEST,
+    TRAINING,
+    VALIDATION,
+    words,
+)
+
+# Words that say what the number beside them is.
+STEP = words("""
+    step steps globalstep iter iters iteration iterations it itr update updates upd timestep
+    timesteps kimg episode episodes""")
+EPOCH = words("epoch ep e epo")
+RANK = words("rank ranks shard part of tp pp mp dp gpu proc worker consolidated")
+SCORE = LOWER_IS_BETTER | HIGHER_IS_BETTER | words("score metric val valid")
+SCORE_QUALIFIER = VALIDATION | TEST | TRAINING | SCORE | words("best avg mean total")
+IDENTITY = words("""
+    fold folds kfold cv split seed seeds sd run trial exp experiment version v ver id job try
+    attempt rep repeat replica member ensemble expert client agent node task stage phase level
+    layer layers block blocks depth width size dim dims hidden heads channels res resolution scale
+    x lr wd bs batchsize decay dropout drop alpha beta betas gamma lambda sigma eps noise temp
+    temperature sparsity ratio rate k n top shot shots class classes subject patient len length
+    bit bits int fp bf epochs""")
+# A count that is a position only beside an epoch: `e3_s1200` is one, `batch_32` is not.
+COUNT = words("batch batches ba b s i samples tokens")
+# Glued to the end of a number, these make it a size: `7b`, `224px`, `4x`.
+SIZE_UNIT = words("b m x px p bit bits d l shot fold epochs hz khz")
+
+# Words that say what a file is.
+SAVE = words("checkpoint checkpoints ckpt ckpts ckp chkpt chkpnt chk cpt snapshot snap weights")
+GENERIC = SAVE | words("""
+    model models net nets network weight params state states dict pytorch torch save saves saved
+    global full""")
+NETWORK_ROLE = words("""
+    g gen generator netg d disc discriminator netd do dur mpd msd actor critic policy value q qf
+    target encoder enc decoder dec head backbone classifier teacher student a b""")
+MAIN_ROLE = words("g gen generator netg")
+TRAINING_STATE = words("""
+    optim optims optimizer optimizers optimiser opt adam scheduler schedulers sched lr scaler amp
+    rng random trainer training train meta metadata info extra args index""")
+AVERAGED = words("ema swa")
+BEST = words("best")
+LAST = words("last latest current recent resume")
+MARKER = BEST | LAST | words("final interrupted")
+RESULT = words("""
+    eval evals evaluation result results sample samples pred preds prediction predictions output
+    outputs feature features embedding embeddings activation activations logits data dataset cache
+    processed rollout rollouts buffer replay images vis log logs readme notes""")
+NOT_WEIGHTS = words("grad grads gradient gradients mask masks fisher")
+
+CHECKPOINT_SUFFIXES = words(".pt .pth .ckpt .safetensors .th .distcp .pth.tar .pt.tar .ckpt.tar")
+STATE_SUFFIXES = words(".json .yaml .yml")
+# Never opened, and not even looked at with stat.
+IGNORED_SUFFIXES = words("""
+    png jpg jpeg gif bmp tif tiff webp svg pdf wav flac mp3 ogg mp4 avi mov mkv webm ply obj npy
+    npz h5 hdf5 csv tsv jsonl parquet arrow log out err html css js md py pyc ipynb sh so c cpp cu
+    h xml onnx wandb lock""")
+TEMPORARY_SUFFIXES = words("tmp temp part partial incomplete crdownload filepart swp")
+
+SETUP_FILES = ("setup", "config.txt", "args.txt", "hparams.yaml", "args.yaml", "config.yaml")
+# Files that make a directory something to load as a whole, and the weights that they go with.
+BUNDLE_FILES = words("config.json adapter_config.json generation_config.json trainer_state.json")
+BUNDLE_WEIGHTS = ("model.safetensors", "model-0", "pytorch_model", "adapter_model.")
+DISTRIBUTED_METADATA = ".metadata"

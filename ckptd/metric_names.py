@@ -1,0 +1,49 @@
+"""What a metric's name says: which way is better, and on what data it was measured."""
+
+import re
+from typing import Literal
+
+Mode = Literal["min", "max"]
+
+
+def words(table: str) -> frozenset[str]:
+    return frozenset(table.split())
+
+
+LOWER_IS_BETTER = words("""
+    loss losses error err mse rmse mae mape nll ppl perplexity wer cer der eer ter fid kid fvd fad
+    lpips bpd bpc epe mpjpe chamfer""")
+HIGHER_IS_BETTER = words("""
+    acc accuracy acc1 acc5 top1 top5 f1 auc auroc ap map map50 iou miou dice psnr ssim bleu rouge
+    meteor cider precision prec recall ndcg mrr reward fitness sdr sisdr snr pesq stoi r2 mcc""")
+VALIDATION = words("val valid validation eval dev")
+TEST = words("test")
+TRAINING = words("train training")
+SO_FAR = words("best min max lowest highest")
+
+
+def _words_of(name: str) -> set[str]:
+    tokens = re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower())
+    return {*tokens, *(token.rstrip("0123456789") for token in tokens)}
+
+
+def direction(name: str) -> Mode | None:
+    """Lower wins a clash, since `dice_loss` and `top1_error` are a loss and an error."""
+    found = _words_of(name)
+    if found & LOWER_IS_BETTER:
+        return "min"
+    return "max" if found & HIGHER_IS_BETTER else None
+
+
+def standing(name: str) -> int | None:
+    """How fit a recorded metric is to choose the best by: 0 is fittest, and None is unfit."""
+    found = _words_of(name)
+    if found & (TRAINING | SO_FAR) or direction(name) is None:
+        return None
+    is_loss = bool(found & {"loss", "losses"})
+    if found & VALIDATION:
+        return 0 if is_loss else 1
+    if found & TEST:
+        return 2 if is_loss else 3
+    # A bare loss is the last training batch's; a bare error rate or accuracy is a held-out score.
+    return None if is_loss else 4

@@ -1,0 +1,169 @@
+"""What ckptd knows of a checkpoint. Paths are relative to the root of the store's tree."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Status = Literal["unchecked", "ok", "incomplete", "corrupt", "nonfinite", "unsupported"]
+# "replaced" is an earlier version of an overwritten name, which lives on in its copy.
+Place = Literal["present", "replaced", "pruned", "gone"]
+
+
+class Save(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What one save wrote, as names and headers show it.
+
+    `anchors` are the files and directories that stay or go together, and `files` has every file
+    in them with its inode, size, mtime and ctime. `position` orders a series; it is empty for a
+    name without one. `fault` is a flaw that shows without a full read: its kind and its cause.
+    `hold` is a reason never to prune it, and `ties` are other saves' anchors that it goes with.
+    """
+
+    run: str
+    series: str
+    network: str = ""
+    anchors: tuple[str, ...]
+    files: dict[str, tuple[int, int, int, int]]
+    original: str
+    essential: tuple[str, ...] = ()
+    position: tuple[int | float, ...] = ()
+    step: int | None = None
+    epoch: int | None = None
+    metrics: dict[str, float] = {}
+    pointers: tuple[tuple[str, str], ...] = ()
+    digest: str | None = None
+    fault: tuple[str, str] | None = None
+    hold: str | None = None
+    ties: tuple[str, ...] = ()
+    secondary: bool = False
+
+    @property
+    def mtime(self) -> float:
+        """When the trainer wrote it. Notes added to its directory later do not count."""
+        stamps = [self.files[path] for path in self.essential] or self.files.values()
+        return max((stamp[2] for stamp in stamps), default=0) / 1e9
+
+    @property
+    def size(self) -> int:
+        return sum(stamp[1] for stamp in self.files.values())
+
+
+class Score(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One evaluator version's losses, or why it gave none."""
+
+    evaluator: str
+    values: dict[str, float] = {}
+    error: str | None = None
+    details: str = ""
+
+
+class Copy(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A normalized file, by its path in the store. `until` is a time before which it stays."""
+
+    path: str
+    size: int
+    until: float = 0.0
+    of_latest: bool = False
+
+
+class Trashed(Struct, frozen=True, omit_defaults=True, gc=False):
+    """When a save went to the trash. `moving` is set while its files are on their way."""
+
+    at: float
+    moving: Literal["in", "out"] | None = None
+
+
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """A checkpoint in the catalog.
+
+    `ordinal` counts a series' saves in their order of arrival, from 1; it is 0 until one is whole.
+    `first_sight` marks those that were already there when the series was found. `retired` marks
+    an experiment that was deleted and begun again. `bulk` marks one that stays in the trash for
+    the whole term, and `rebuilt` one that was found with the catalog lost.
+    """
+
+    id: str
+    save: Save
+    status: Status = "unchecked"
+    problem: str | None = None
+    warnings: tuple[str, ...] = ()
+    digest: str | None = None
+    norm: float | None = None
+    nonfinite: int = 0
+    model_nan: bool = False
+    mixed: bool = False
+    place: Place = "present"
+    attempt: int = 1
+    ordinal: int = 0
+    first_sight: bool = False
+    retired: bool = False
+    rebuilt: bool = False
+    bulk: bool = False
+    pinned: bool = False
+    reported: bool = False
+    score: Score | None = None
+    copy: Copy | None = None
+    trashed: Trashed | None = None
+
+    @property
+    def path(self) -> str:
+        return self.save.original
+
+    @property
+    def series_key(self) -> tuple[str, str, str]:
+        return self.save.run, self.save.series, self.save.network
+
+    @property
+    def position(self) -> tuple[float, ...]:
+        """The position in the name, or for an overwritten name the one inside."""
+        inside = self.save.step if self.save.step is not None else self.save.epoch
+        return self.save.position or (() if inside is None else (inside,))
+
+    @property
+    def order(self) -> tuple[int, tuple[float, ...], float]:
+        """Sorts a series from oldest to newest."""
+        return self.attempt, self.save.position, self.ordinal or float("inf")
+
+    @property
+    def point(self) -> int:
+        """Where it lies on a curve."""
+        known = (self.save.step, self.save.epoch, self.ordinal)
+        return next(value for value in known if value is not None)
+
+    @property
+    def is_there(self) -> bool:
+        return self.place in ("present", "replaced")
+
+    @property
+    def is_good(self) -> bool:
+        return self.status == "ok" and self.is_there and not self.retired
+
+    @property
+    def is_usable(self) -> bool:
+        """Healthy and still loadable, be it only from its copy."""
+        survives = self.place == "gone" and self.copy is not None
+        return self.status == "ok" and not self.retired and (self.is_there or survives)
+
+    @property
+    def content(self) -> tuple[str | None, int | None, int | None]:
+        return self.digest, self.save.step, self.save.epoch
+
+
+class Pointer(Struct, frozen=True, gc=False):
+    """A trainer's reference to a checkpoint, found in `source`.
+
+    `target` is a path as the trainer wrote it, or a bare position. It is `exact` when it is known
+    to be relative to the root.
+    """
+
+    source: str
+    target: str
+    best: bool = False
+    exact: bool = False
+
+
+def by_series(records: "list[Record]") -> dict[tuple[str, str, str], list[Record]]:
+    """Each series' records, oldest first."""
+    series: dict[tuple[str, str, str], list[Record]] = {}
+    for record in sorted(records, key=lambda record: record.order):
+        series.setdefault(record.series_key, []).append(record)
+    return series
