@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,26 +43,32 @@ def default_path() -> Path:
 
 def read(file: Path) -> ConfigFile:
     try:
-        return _interpret(_document(file.read_bytes()), file.absolute().parent)
+        return _interpret(_document(file.read_text("utf-8-sig")), file.absolute().parent)
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file}: it is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         raise ConfigError(f"{file}: {error}") from None
 
 
-def _document(data: bytes) -> dict[str, Any]:
+def _document(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        twice = re.search("overwrite|twice|redefine", str(error))
-        fix = (
-            "give each key once, and each root a [[root]] heading"
-            if twice
-            else 'write key = value, with text in straight quotes, as in keep-within = "6h"'
-        )
-        raise ValueError(f"not valid TOML: {error}; {fix}") from None
+        raise ValueError(f"not valid TOML: {error}; {_fix_of_syntax(str(error), text)}") from None
+
+
+def _fix_of_syntax(complaint: str, text: str) -> str:
+    number = re.search(r"at line (\d+)", complaint)
+    line = text.split("\n")[int(number[1]) - 1 if number else -1]
+    if unseen := [c for c in line if not c.isprintable() and c != "\t"]:
+        return f"retype the line, which holds an invisible {unicodedata.name(unseen[0], 'CONTROL')}"
+    if re.search("overwrite|twice|redefine", complaint):
+        return "give each key once, and each root a [[root]] heading"
+    if "\\" in line:
+        return "put text that has a backslash in single quotes"
+    return 'write key = value, with text in straight quotes, as in keep-within = "6h"'
 
 
 def _interpret(document: dict[str, Any], base: Path) -> ConfigFile:

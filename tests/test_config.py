@@ -100,6 +100,8 @@ def test_a_slurm_table_is_plain_data_and_overrules_a_scheduler(tmp_path, file):
         (b"keep-last = 1\nkeep-last = 2", "each key once"),
         (b"\nkeep-within = 6h", "line 2"),
         ("best-by = \u201closs\u201d".encode(), "straight quotes"),
+        ("poll =\u00a01".encode(), "invisible NO-BREAK SPACE"),
+        (rb'exclude = "a\*"', "single quotes"),
         (b'eval = "e.py"\neval-command = "e"', "cannot both"),
         (b"[slurm]\ncores = 1\nkeep-last = 3", "keep-last is not Slurm's"),
         (b"[slurm]\nmax_jobs = 0", "max_jobs"),
