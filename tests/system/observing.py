@@ -6,9 +6,8 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
 from ckptd.durable import TEMP_SUFFIX
+from tests.reporting.boards import scalars
 from tests.running import ckptd, ckptd_json
 
 
@@ -59,10 +58,6 @@ def temp_files(directory):
     return list(directory.rglob(f"*{TEMP_SUFFIX}"))
 
 
-def store_of(root):
-    return Path(ckptd_json("status", root)["store"])
-
-
 def latest_name(root):
     return Path(ckptd("latest", root, "--original").stdout.strip()).name
 
@@ -71,9 +66,8 @@ def curve(root, tag):
     """The (step, value) points of the one curve with this tag, as TensorBoard reads them."""
     logs = Path(ckptd_json("status", root)["tensorboard"])
     directories = {file.parent for file in logs.rglob("*tfevents*")}
-    runs = [EventAccumulator(str(each), {"scalars": 0}).Reload() for each in directories]
-    (run,) = (each for each in runs if tag in each.Tags()["scalars"])
-    return [(point.step, point.value) for point in run.Scalars(tag)]
+    (points,) = filter(None, (scalars(directory, tag) for directory in directories))
+    return points
 
 
 class Inbox:
