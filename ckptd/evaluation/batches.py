@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-_PLAIN = {int, float, bool, str, bytes, type(None), list, tuple, dict, set, frozenset, bytearray}
+_PLAIN = {int, float, bool, str, bytes, type(None), list, tuple, dict, set, pickle.PickleBuffer}
 _MOVABLE = (torch.Tensor, PackedSequence)
 _OVERHEAD_BYTES = 500  # What a tensor or a snapshot costs beyond its data.
 
@@ -74,10 +74,7 @@ class Snapshot:
         self._parts = self._parts_on(torch.device("cpu"))
 
     def _parts_on(self, device: torch.device) -> dict[int, Any]:
-        return {
-            key: part.to(device=device, copy=True) if isinstance(part, _MOVABLE) else part
-            for key, part in self._parts.items()
-        }
+        return {key: _copied(part, device) for key, part in self._parts.items()}
 
 
 class BatchCache:
@@ -115,6 +112,12 @@ class BatchCache:
         while needed + sum(used for _, used in self._passes.values()) > self._budget:
             del self._passes[next(iter(self._passes))]
         return True
+
+
+def _copied(part: Any, device: torch.device) -> Any:
+    if isinstance(part, PackedSequence):  # Its batch sizes must stay on the CPU.
+        return part._replace(data=part.data.clone()).to(device=device)
+    return part.to(device, copy=True) if isinstance(part, torch.Tensor) else part
 
 
 def _leading_dimension(value: Any) -> list[int]:

@@ -96,7 +96,10 @@ class Session:
     def _samples(self, model: Any, first: Snapshot) -> dict[str, bytes]:
         randomness.seed(SEED)
         returned = self.file.call("samples", model, first.copy(self._device))
-        return self._pngs(returned if isinstance(returned, Mapping) else {"samples": returned})
+        named = returned if isinstance(returned, Mapping) else {"samples": returned}
+        if not named and not self.file.defines("loss"):
+            raise EvaluatorError("samples returned no images, and there is no loss")
+        return self._pngs(named)
 
     def _pngs(self, named: Mapping[Any, Any]) -> dict[str, bytes]:
         with self.file.blamed("drawing a sample"):

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ckptd import durable
 from ckptd.errors import ConfigError, WorkerError
 from ckptd.settings import Settings
 from ckptd.text import cause
@@ -18,20 +19,19 @@ SBATCH_SECONDS = 60
 
 
 def max_jobs(section: Mapping[str, Any]) -> int:
-    count = section.get("max_jobs", 1)
-    if type(count) is not int or count < 1:
-        raise ConfigError(f"slurm: max_jobs must be a whole number of at least 1, not {count!r}")
-    return count
+    return int(section.get("max_jobs", 1))
 
 
-def keywords(section: Mapping[str, Any], keys: Path, logs: Path) -> dict[str, Any]:
+def keywords(section: Mapping[str, Any], security: Any, logs: Path) -> dict[str, Any]:
     """The arguments of SLURMCluster: ckptd's defaults, then the user's, then what is fixed."""
     own = {name: value for name, value in section.items() if name != "max_jobs"}
-    for name in sorted(own.keys() & {"security", "protocol", "processes", "n_workers"}):
-        raise ConfigError(f"slurm: {name} is set by ckptd, which runs one TLS worker in each job")
+    if taken := sorted(own.keys() & {"security", "protocol", "processes", "n_workers"}):
+        raise ConfigError(f"slurm: {taken[0]} is set by ckptd, which runs one TLS worker a job")
+    if not {"cores", "memory"} <= own.keys():
+        raise ConfigError('slurm: give each job\'s cores and memory, as cores = 4, memory = "16GB"')
     defaults = {
         "job_name": "ckptd",
-        "job_cpu": own.get("cores"),
+        "job_cpu": own["cores"],
         "log_directory": str(logs),
         "nanny": False,
         # Without -P the job's directory, which may be a watched tree, is on the import path.
@@ -42,8 +42,7 @@ def keywords(section: Mapping[str, Any], keys: Path, logs: Path) -> dict[str, An
     fixed = {
         "cores": 1,  # One task at a time, which has all of the job's cores.
         "processes": 1,
-        "security": True,
-        "shared_temp_directory": str(keys),
+        "security": security,
         "scheduler_options": unlisted | own.get("scheduler_options", {}),
         "worker_extra_args": [
             "--no-dashboard",
@@ -79,10 +78,25 @@ def _start(section: Mapping[str, Any], keys: Path, logs: Path) -> Any:
     from dask_jobqueue.slurm import SLURMCluster
 
     try:
-        return SLURMCluster(**keywords(section, keys, logs))
+        return SLURMCluster(**keywords(section, _fresh_security(keys), logs))
     except (TypeError, ValueError, RuntimeError) as error:
-        problem = cause(error).splitlines()[0].split(". Very likely")[0].split(", for example")[0]
+        problem = cause(error).splitlines()[0].split(". Very likely")[0]
         raise ConfigError(f"slurm: {problem}") from error
+
+
+def _fresh_security(directory: Path) -> Any:
+    """A key and certificate for this cluster alone, in files that its jobs can read."""
+    from distributed.security import Security
+
+    fresh = Security.temporary().get_tls_config_for_role("worker")  # type: ignore[no-untyped-call]
+    for name in ("key", "cert"):
+        durable.write_bytes(directory / name, fresh[name].encode(), 0o600)
+    files = {
+        f"tls_{role}_{name}": str(directory / name)
+        for role in ("client", "scheduler", "worker")
+        for name in ("key", "cert")
+    }
+    return Security(require_encryption=True, tls_ca_file=str(directory / "cert"), **files)  # type: ignore[no-untyped-call]
 
 
 def _try_submission(script: str) -> None:
