@@ -55,6 +55,14 @@ class Unsupported(BadCheckpoint):
     """The file is in no format that ckptd reads, or is past a stated limit."""
 
 
+class Foreign(Unsupported):
+    """The file is no kind of checkpoint at all."""
+
+
+class Unreadable(BadCheckpoint):
+    """The system refused or failed to read the file."""
+
+
 class Changed(BadCheckpoint):
     """The file changed while it was read."""
 
