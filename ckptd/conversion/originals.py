@@ -1,0 +1,153 @@
+"""The trainer's own structure again: one file, or a directory for a save of several."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, ValidationError, convert
+
+from ckptd import durable
+from ckptd.conversion.examine import examine
+from ckptd.conversion.saves import Save, opened
+from ckptd.conversion.statuses import naming
+from ckptd.conversion.writing import (
+    Output,
+    SafetensorsFile,
+    TorchFile,
+    write_again,
+    write_verified,
+)
+from ckptd.errors import CkptdError, Corrupt
+from ckptd.findings import Request, Verdict
+from ckptd.formats import limits, pickler, texts
+from ckptd.formats.fused import Progress
+from ckptd.formats.walk import named_leaves
+
+_LOST_WITH = {"torchscript": "the TorchScript code", "dcp": "the division into shards"}
+
+
+class Origin(Struct):
+    """What the `source` of a normalized dict says about how the save was stored."""
+
+    formats: dict[str, str] = {}
+    inert: list[str] = []
+    omitted: list[str] = []
+    texts: dict[str, Any] = {}
+    metadata: dict[str, dict[str, str]] = {}
+
+    @property
+    def several(self) -> bool:
+        return len(self.formats) + len(self.omitted) > 1
+
+
+def origin_of(save: Save) -> Origin:
+    try:
+        origin = convert(save.source(""), Origin)
+    except ValidationError as error:
+        raise Corrupt(f"its `source` is malformed ({error})") from None
+    if origin.several:
+        names = save.original.keys() if isinstance(save.original, dict) else None
+        if names != origin.formats.keys() or not all(map(_stays_inside, origin.formats)):
+            raise Corrupt("its `source` does not name the files in `original`")
+    return origin
+
+
+def _stays_inside(name: str) -> bool:
+    return "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
+
+
+def losses(origin: Origin, original: Any) -> list[str]:
+    """What the trainer saved that `original` cannot give back."""
+    lost = [_LOST_WITH[kind] for kind in sorted(set(origin.formats.values()) & set(_LOST_WITH))]
+    if origin.inert:
+        lost.append(f"the classes {', '.join(origin.inert[:5])}, which became plain data")
+    if origin.omitted:
+        lost.append(f"the files {', '.join(origin.omitted[:5])}")
+    for name, kind in origin.formats.items():
+        if kind == "pickle" and _has_tensors(original[name] if origin.several else original):
+            lost.append(f"the plain pickle format of {name}")
+    return lost
+
+
+def _has_tensors(content: Any) -> bool:
+    return any(True for _ in named_leaves(content))
+
+
+def rebuild(copy: str, destination: Path) -> None:
+    request = Request(files={os.path.basename(copy): copy})
+    with naming(request), opened(request) as save:
+        if not save.copy:
+            raise CkptdError(f"{copy} is not a normalized file")
+        origin = origin_of(save)
+        if lost := losses(origin, save.original):
+            raise CkptdError(f"{copy} cannot give the trainer's file back: it lacks {lost[0]}")
+        mode = save.documents[os.path.basename(copy)].files[0].status.st_mode & 0o666
+        write_original(save, origin, save.original, destination, mode=mode)
+
+
+def write_original(
+    save: Save,
+    origin: Origin,
+    original: Any,
+    destination: Path,
+    progress: Progress | None = None,
+    mode: int = 0o666,
+) -> Verdict:
+    """Each file comes out in the format that it had, with torch's legacy format as zip."""
+    if not origin.several:
+        name = next(iter(origin.formats), "")
+        with durable.replacing(destination, mode) as descriptor:
+            if output := _output(descriptor, origin, name, original):
+                return write_verified(save, output, progress)
+            return examine(save, progress=progress)[0]
+    verdict = examine(save, progress=progress)[0]
+    # A directory may be entered by whoever may read the files.
+    directory_mode = mode | (mode & 0o444) >> 2 | 0o700
+    with _replacing_directory(destination, directory_mode) as directory:
+        for name, content in original.items():
+            durable.make_directory((directory / name).parent, directory_mode)
+            with durable.replacing(directory / name, mode) as descriptor:
+                if output := _output(descriptor, origin, name, content):
+                    write_again(output, progress)
+        save.check_unchanged()
+    return verdict
+
+
+def _output(descriptor: int, origin: Origin, name: str, content: Any) -> Output | None:
+    """A file that waits for its tensors, or None after writing one that has none."""
+    kind = origin.formats.get(name)
+    if kind == "safetensors":
+        return SafetensorsFile(descriptor, content, origin.metadata.get(name, {}))
+    if kind == "text":
+        with limits.parsing("its `source`"):
+            data = texts.encoded(origin.texts[name])
+    elif kind == "pickle" and not _has_tensors(content):
+        data = pickler.dump(content)[0]
+    else:
+        return TorchFile(descriptor, content)
+    durable.write_all(descriptor, data, 0)
+    return None
+
+
+@contextmanager
+def _replacing_directory(path: Path, mode: int) -> Iterator[Path]:
+    """Yield a directory that appears at `path` whole. A directory already there keeps its other
+    entries: forcing an export must not delete what it does not replace."""
+    temporary = path.with_name(f".{os.urandom(8).hex()}.ckptd-dir")
+    temporary.mkdir(mode)
+    try:
+        yield temporary
+        if path.is_dir():
+            for file in [each for each in temporary.rglob("*") if each.is_file()]:
+                target = path / file.relative_to(temporary)
+                durable.make_directory(target.parent, mode)
+                os.replace(file, target)
+                durable.sync_directory(target.parent)
+        else:
+            path.unlink(missing_ok=True)
+            durable.move(temporary, path)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)

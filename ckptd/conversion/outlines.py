@@ -1,0 +1,103 @@
+"""What a file holds, told from its headers alone."""
+
+import os
+from typing import Any
+
+from ckptd.conversion import digests
+from ckptd.conversion.saves import parts_of
+from ckptd.errors import Foreign
+from ckptd.findings import Outline, Recorded
+from ckptd.formats import texts
+from ckptd.formats.document import Document
+from ckptd.formats.recognize import ZIP_SIGNATURE
+from ckptd.formats.scalars import number
+from ckptd.formats.sources import File
+from ckptd.formats.walk import path_text
+from ckptd.normalize import layout, scores
+from ckptd.normalize.config import config_text, find_config
+from ckptd.normalize.parts import Parts
+from ckptd.normalize.pointers import pointers
+from ckptd.normalize.progress import counters
+
+_LONGEST_CONFIG_TEXT = 64 << 10
+
+
+def outline_of(path: str, document: Document, model_key: str | None) -> Outline:
+    content = _facts_in(document)
+    step, epoch = counters(content, number)
+    is_copy = layout.is_normalized(content)
+    facts: dict[str, Any] = {
+        "step": step,
+        "epoch": epoch,
+        "metrics": _stated(content) if is_copy else scores.metrics(content, step, epoch, number),
+        "pointers": () if is_copy else pointers(content, document.format == "text"),
+        "has_histories": scores.has_histories(content["original"] if is_copy else content),
+    }
+    if document.format == "text":
+        return Outline(kind="text", **facts)
+    parts = parts_of({os.path.basename(path): document.content}, model_key)
+    shapes = sorted(_shapes(parts).items())
+    stated = document.checksummed and document.structure is not None
+    return Outline(
+        kind="tensors",
+        weights="network" if parts.networks else "loose" if parts.loose else None,
+        keys=digests.of_lines([name for name, _ in shapes]) if shapes else "",
+        shapes=_shapes_digest([shape for _, shape in shapes]) if shapes else "",
+        optimizer=bool(parts.optimizers),
+        digest=digests.of_document(document) if stated else None,
+        **facts,
+    )
+
+
+def _facts_in(document: Document) -> Any:
+    if document.format == "safetensors":
+        return {key: texts.scalar(text[:4096]) for key, text in document.metadata.items()}
+    return document.content
+
+
+def _stated(copy: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in copy["metrics"].items() if type(value) is float}
+
+
+def _shapes(parts: Parts) -> dict[str, tuple[int, ...]]:
+    if not parts.networks:
+        return {path_text(part.path): part.value.shape for part in parts.loose}
+    if parts.model or len(parts.networks) == 1:
+        weights = (parts.model or parts.networks[0]).value
+        return {key: getattr(each, "shape", ()) for key, each in weights.items()}
+    distinct = {id(part.value): part for part in parts.networks}.values()
+    return {
+        f"{part.key}/{key}": getattr(each, "shape", ())
+        for part in distinct
+        for key, each in part.value.items()
+    }
+
+
+def _shapes_digest(shapes: list[tuple[int, ...]]) -> str:
+    text = {shape: str(shape) for shape in set(shapes)}
+    return digests.of_lines([text[shape] for shape in shapes])
+
+
+def outline_of_shard(path: str) -> Outline:
+    """A `.distcp` file means nothing without its `.metadata`. An idle rank's is empty."""
+    file = File(path)
+    try:
+        head = file.read(0, min(file.size, len(ZIP_SIGNATURE)))
+    finally:
+        file.close()
+    if not ZIP_SIGNATURE.startswith(head):
+        raise Foreign("it is in no checkpoint format")
+    return Outline(kind="tensors")
+
+
+def recorded_in(path: str, document: Document) -> Recorded:
+    content = document.content
+    if layout.is_normalized(content):
+        content, config = content["original"], config_text(content["config"])
+    elif document.format == "text":
+        data = document.structure or b""
+        is_config = len(data) <= _LONGEST_CONFIG_TEXT and not scores.has_histories(content)
+        config = data.decode(errors="replace") if data and is_config else None
+    else:
+        config = config_text(find_config({path: content}))
+    return Recorded(histories=scores.histories(content, number), config=config)

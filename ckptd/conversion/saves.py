@@ -1,0 +1,196 @@
+"""One save, opened: its members, its parts and its normalized dict."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ckptd.conversion import collector, recent
+from ckptd.errors import BadCheckpoint, Changed, Corrupt, Foreign, Truncated, Unsupported
+from ckptd.findings import Request
+from ckptd.formats import texts
+from ckptd.formats.dcp import SHARD_SUFFIX
+from ckptd.formats.document import Document
+from ckptd.formats.tensors import DamagedStorage
+from ckptd.normalize import layout
+from ckptd.normalize.config import find_config
+from ckptd.normalize.parts import Parts, find_parts, named_network
+
+# A tokenizer's vocabulary is kept as text: as data it would be a million objects.
+_LARGEST_PARSED_TEXT = 1 << 20
+_MARKERS = {"done", "success", "complete", "completed", "finished", "ok", "lock", "gitkeep"}
+
+
+def parts_of(members: dict[str, Any], model_key: str | None) -> Parts:
+    if len(members) == 1:
+        ((name, content),) = members.items()
+        if layout.is_normalized(content):
+            return layout.own_parts(name, content, model_key)
+    return find_parts(members, model_key)
+
+
+class Save:
+    """`omitted` are the members that are no data to ckptd, and so are not in its copy."""
+
+    def __init__(self, request: Request, documents: dict[str, Document], omitted: list[str]):
+        self.request, self.documents, self.omitted = request, documents, omitted
+        self.members = {name: _content(name, each) for name, each in documents.items()}
+        self.several = len(documents) + len(omitted) > 1
+        data = {n: c for n, c in self.members.items() if documents[n].format != "text"}
+        first = next(iter(data.values()))
+        self.copy: Any = first if len(data) == 1 and layout.is_normalized(first) else None
+        self.parts = parts_of(data if self.copy else self.members, request.model_key)
+
+    @property
+    def original(self) -> Any:
+        if self.copy:
+            return self.copy["original"]
+        return self.members if self.several else next(iter(self.members.values()))
+
+    @property
+    def config(self) -> Any:
+        return self.copy["config"] if self.copy else find_config(self.members)
+
+    @property
+    def main_file(self) -> str | None:
+        parts = self.parts
+        weights = [parts.model] if parts.model else parts.networks or parts.loose
+        return weights[0].member if weights else None
+
+    def normalized(self, digest: str) -> dict[str, Any]:
+        return layout.normalized(
+            self.parts,
+            step=self.request.step,
+            epoch=self.request.epoch,
+            metrics={name: float(value) for name, value in self.request.metrics.items()},
+            config=self.config,
+            original=self.original,
+            source=self.source(digest),
+        )
+
+    def source(self, digest: str) -> dict[str, Any]:
+        if self.copy:
+            kept: dict[str, Any] = self.copy["source"]
+            return kept
+        documents, networks = self.documents, self.parts.networks
+        return {
+            "files": self.sizes(),
+            "digest": digest,
+            "formats": {name: document.format for name, document in documents.items()},
+            "renamed": {p.key: list(p.renaming.removed) for p in networks if p.renaming.removed},
+            "clashes": {p.key: p.renaming.clash for p in networks if p.renaming.clash},
+            "partial": [part.key for part in networks if part.partial],
+            "inert": sorted(set().union(*(document.inert for document in documents.values()))),
+            "omitted": self.omitted,
+            "texts": {
+                name: _text(self.members[name], document)
+                for name, document in documents.items()
+                if document.format == "text"
+            },
+            "metadata": {name: each.metadata for name, each in documents.items() if each.metadata},
+        }
+
+    def sizes(self) -> dict[str, int]:
+        sizes = {}
+        for name, document in self.documents.items():
+            own, *shards = document.files
+            sizes[name] = own.size
+            for shard in shards:
+                sizes[os.path.join(os.path.dirname(name), os.path.basename(shard.path))] = shard.size
+        return sizes
+
+    def warnings(self) -> list[str]:
+        parts, key = self.parts, self.request.model_key
+        found = [
+            f"no key of {part.key} was renamed, since the names would clash: {part.renaming.clash}"
+            for part in parts.networks
+            if part.renaming.clash
+        ]
+        bare = [n for n, d in self.documents.items() if d.storages and not d.checksummed]
+        if bare:
+            found.append("no checksum could be verified" + f" in {', '.join(bare)}" * self.several)
+        if key and parts.networks and not named_network(parts.networks, key):
+            found.append(f"it has no network named {key}, only {self.network_names()}")
+        if any(part.partial for part in parts.networks) and not parts.model:
+            found.append("it holds shards that only its framework can join, so `model` is None")
+        elif parts.networks and not parts.model:
+            found.append(f"`model` is None: choose one of {self.network_names()} with --model-key")
+        return found
+
+    def network_names(self) -> str:
+        keys = [part.key for part in self.parts.networks]
+        return ", ".join(keys[:10] + ["..."] * (len(keys) > 10))
+
+    def named(self, error: DamagedStorage) -> Corrupt:
+        for member, document in self.documents.items():
+            if error.storage in document.storages or error.storage in document.extras:
+                where = f" of {member}" * self.several
+                return Corrupt(f"{error} in {document.name(error.storage)}{where}")
+        return error
+
+    def check_unchanged(self) -> None:
+        for member, document in self.documents.items():
+            if any(file.changed() for file in document.files):
+                raise Changed(f"{member if self.several else 'it'} changed while it was read")
+
+
+def _text(content: Any, document: Document) -> str:
+    return content if isinstance(content, str) else texts.decoded(document.structure or b"")
+
+
+def _content(name: str, document: Document) -> Any:
+    """Only JSON is parsed in full, so any other text is kept as it is."""
+    if document.format != "text" or isinstance(document.content, str):
+        return document.content
+    data = document.structure or b""
+    small = len(data) <= _LARGEST_PARSED_TEXT or name.endswith(".index.json")
+    is_json = data.lstrip()[:1] in (b"{", b"[")
+    return document.content if small and is_json else texts.decoded(data)
+
+
+@contextmanager
+def opened(request: Request) -> Iterator[Save]:
+    """Damage found meanwhile is named, or put down to a change if the files did change."""
+    with collector.paused(), ExitStack() as stack:
+        save = Save(request, *_open_members(request.files, stack))
+        try:
+            yield save
+        except BadCheckpoint as error:
+            save.check_unchanged()
+            if isinstance(error, DamagedStorage):
+                raise save.named(error) from None
+            raise
+
+
+def _open_members(files: dict[str, str], stack: ExitStack) -> tuple[dict[str, Document], list[str]]:
+    documents: dict[str, Document] = {}
+    for name, path in sorted(files.items()):
+        if not name.endswith(SHARD_SUFFIX) and (document := _open_member(name, path, len(files))):
+            stack.callback(document.close)
+            if document.format != "text" or document.structure is not None:
+                documents[name] = document
+    formats = {document.format for document in documents.values()}
+    shards = [name for name in files if name.endswith(SHARD_SUFFIX)]
+    if shards and "dcp" not in formats:
+        raise Truncated("its .metadata is missing")
+    if formats <= {"text"}:
+        raise Unsupported("it is text" if len(files) == 1 else "none of its files is a checkpoint")
+    return documents, sorted(files.keys() - documents.keys() - set(shards))
+
+
+def _open_member(name: str, path: str, count: int) -> Document | None:
+    try:
+        return recent.open_document(path)
+    except BadCheckpoint as error:
+        if count == 1:
+            raise
+        if isinstance(error, Foreign) or _is_marker(name, path):
+            return None
+        raise type(error)(f"{name}: {error}") from error
+
+
+def _is_marker(name: str, path: str) -> bool:
+    """An empty file such as `done` or `_SUCCESS`, as opposed to a member yet to be written."""
+    stem, suffix = os.path.splitext(os.path.basename(name).lower())
+    named = stem.strip("._") in _MARKERS or suffix[1:] in _MARKERS | {"txt", "log", "md", "py"}
+    return named and os.path.isfile(path) and not os.path.getsize(path)

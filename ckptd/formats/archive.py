@@ -1,0 +1,100 @@
+"""Writes torch's zip format, with real CRCs and every record's data on a multiple of 64."""
+
+import struct
+
+from zlib_ng import zlib_ng
+
+from ckptd.durable import write_all
+from ckptd.formats.sinks import BLOCK, LARGE, FileSink
+from ckptd.formats.sources import File, Memory
+from ckptd.formats.tensors import Storage, in_source_order
+from ckptd.formats.zip_index import END, END64, LOCATOR, OVERFLOW
+
+_ALIGNMENT = 64
+_LOCAL = struct.Struct("<4s5H3I2H")
+_CENTRAL = struct.Struct("<4s6H3I5H2I")
+_PADDING = struct.Struct("<2sH")
+_WIDE_SIZES = struct.Struct("<2H2Q")
+_WIDE_ENTRY = struct.Struct("<2H3Q")
+_VERSION = 45
+_FIRST_OF_1980 = 0x21
+# No ".format_version": it would tell torch that offsets follow its own writer's padding.
+_FIXED_RECORDS = {b"byteorder": b"little", b"version": b"3\n"}
+
+
+class ArchiveSink(FileSink):
+    """Lays the file out at once, so that threads can fill it in any order."""
+
+    def __init__(self, descriptor: int, pickle_size: int, keys: dict[Storage, int]) -> None:
+        super().__init__(descriptor)
+        self._records: dict[Storage, tuple[bytes, int]] = {}
+        self._end = 0
+        self._pickle = self._reserve(b"data.pkl", pickle_size)
+        self._fixed = {self._reserve(n, len(data)): data for n, data in _FIXED_RECORDS.items()}
+        for storage in in_source_order(keys):
+            self._place(storage, b"archive/data/%d" % keys[storage])
+
+    def _reserve(self, name: bytes, size: int) -> Storage:
+        storage = Storage(Memory(b""), 0, size)
+        self._place(storage, b"archive/" + name)
+        return storage
+
+    def _place(self, storage: Storage, name: bytes) -> None:
+        position = self._end + _LOCAL.size + len(name) + _PADDING.size
+        if storage.nbytes >= OVERFLOW:
+            position += _WIDE_SIZES.size
+        if storage.nbytes >= LARGE and _can_share(storage):
+            position += (storage.start() - position) % BLOCK
+        else:
+            position += -position % _ALIGNMENT
+        self._records[storage] = name, self._end
+        self.positions[storage] = position
+        self._end = position + storage.nbytes
+
+    def header(self, storage: Storage, crc: int) -> bytes:
+        name, start = self._records[storage]
+        size, wide = storage.nbytes, b""
+        if size >= OVERFLOW:
+            size, wide = OVERFLOW, _WIDE_SIZES.pack(1, 16, size, size)
+        extra = self.positions[storage] - start - _LOCAL.size - len(name)
+        padding = extra - len(wide) - _PADDING.size
+        fixed = _LOCAL.pack(
+            b"PK\3\4", _VERSION, 0, 0, 0, _FIRST_OF_1980, crc, size, size, len(name), extra
+        )
+        return b"".join((fixed, name, wide, _PADDING.pack(b"FB", padding), bytes(padding)))
+
+    def finish(self, pickle: bytes, crcs: dict[Storage, int]) -> None:
+        own = {self._pickle: pickle, **self._fixed}
+        own_crcs = {storage: zlib_ng.crc32(data) for storage, data in own.items()}
+        self.put_small((storage, data, own_crcs[storage]) for storage, data in own.items())
+        crcs = crcs | own_crcs
+        directory = b"".join(
+            _entry(name, start, storage.nbytes, crcs[storage])
+            for storage, (name, start) in self._records.items()
+        )
+        ending = _ending(len(self._records), len(directory), self._end)
+        write_all(self.descriptor, directory + ending, self._end)
+
+
+def _can_share(storage: Storage) -> bool:
+    return isinstance(storage.source, File) and storage.start() % _ALIGNMENT == 0
+
+
+def _entry(name: bytes, start: int, size: int, crc: int) -> bytes:
+    wide = b""
+    if size >= OVERFLOW or start >= OVERFLOW:
+        wide, size, start = _WIDE_ENTRY.pack(1, 24, size, size, start), OVERFLOW, OVERFLOW
+    fixed = _CENTRAL.pack(
+        b"PK\1\2", _VERSION, _VERSION, 0, 0, 0, _FIRST_OF_1980,
+        crc, size, size, len(name), len(wide), 0, 0, 0, 0, start,
+    )  # fmt: skip
+    return fixed + name + wide
+
+
+def _ending(count: int, size: int, start: int) -> bytes:
+    short = min(count, 0xFFFF)
+    return (
+        END64.pack(b"PK\6\6", END64.size - 12, _VERSION, _VERSION, 0, 0, count, count, size, start)
+        + LOCATOR.pack(b"PK\6\7", 0, start + size, 1)
+        + END.pack(b"PK\5\6", 0, 0, short, short, min(size, OVERFLOW), min(start, OVERFLOW), 0)
+    )

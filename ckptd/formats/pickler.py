@@ -1,0 +1,211 @@
+"""Writes plain data as a pickle, in only the opcodes that `weights_only=True` accepts.
+
+The standard pickler cannot: it imports every name that it writes, and that would be torch.
+"""
+
+import pickle
+import struct
+from collections import Counter
+from itertools import chain
+from typing import Any
+
+from ckptd.formats import limits
+from ckptd.formats.dtypes import UNTYPED
+from ckptd.formats.tensors import Composite, Size, StateDict, Storage, Symbol, Tensor
+
+_pack_length = struct.Struct("<I").pack
+_CONSTANTS = {None: b"N", True: b"\x88", False: b"\x89"}
+_BATCH = 1000
+_SHARED_TEXT_FROM = 256
+
+
+def dump(root: Any) -> tuple[bytes, dict[Storage, int]]:
+    """The pickle, and the key under which it refers to each storage."""
+    pickler = _Pickler()
+    try:
+        pickler.save(root)
+    except RecursionError:
+        raise limits.too_deep() from None
+    return b"\x80\2%b." % b"".join(pickler.out), pickler.keys
+
+
+def _text(text: str) -> bytes:
+    data = text.encode("utf-8", "surrogatepass")
+    return b"X%b%b" % (_pack_length(len(data)), data)
+
+
+def _integer(number: int) -> bytes:
+    if 0 <= number < 256:
+        return b"K%c" % number
+    if -(1 << 31) <= number < 1 << 31:
+        return b"J" + struct.pack("<i", number)
+    data: bytes = pickle.encode_long(number)  # type: ignore[attr-defined]
+    # torch reads no integer longer than this, so the digits are all that can be kept.
+    return b"\x8a%c%b" % (len(data), data) if len(data) < 256 else _text(hex(number))
+
+
+def _counts(counts: tuple[int, ...]) -> bytes:
+    return b"(%bt" % b"".join(map(_integer, counts)) if counts else b")"
+
+
+class _Pickler:
+    def __init__(self) -> None:
+        self.out: list[bytes] = []
+        self.keys: dict[Storage, int] = {}
+        self._memo: dict[int | str, bytes] = {}
+        self._slots = 0
+        self._alive: list[Any] = []
+        self._frames: dict[tuple[Any, ...], tuple[bytes, bytes]] = {}
+
+    def save(self, value: Any) -> None:
+        kind = type(value)
+        if kind is str and len(value) < _SHARED_TEXT_FROM:
+            self.out.append(_text(value))
+        elif kind is int:
+            self.out.append(_integer(value))
+        elif kind is float:
+            self.out.append(b"G" + struct.pack(">d", value))
+        elif kind is bool or value is None:
+            self.out.append(_CONSTANTS[value])
+        elif id(value) in self._memo:
+            self.out.append(b"j" + self._memo[id(value)])
+        elif kind is Tensor and not (value.parameter or value.lazy or value.quantizer):
+            self._ordinary_tensor(value)
+        elif isinstance(value, dict):
+            self._dict(value)
+        elif kind is list:
+            self.out += (b"]", self._put(value))
+            for start in range(0, len(value), _BATCH):
+                self._marked(value[start : start + _BATCH], b"e")
+        else:
+            self._whole(value)
+            self.out.append(self._put(value))
+
+    def _put(self, value: Any) -> bytes:
+        self._alive.append(value)
+        return self._slot(id(value))
+
+    def _slot(self, key: int | str) -> bytes:
+        slot = self._memo[key] = _pack_length(self._slots)
+        self._slots += 1
+        return b"r" + slot
+
+    def _shared(self, name: str, first_time: bytes) -> bytes:
+        return b"j" + self._memo[name] if name in self._memo else first_time + self._slot(name)
+
+    def _name(self, name: str) -> bytes:
+        module, _, attribute = name.rpartition(".")
+        return self._shared(name, f"c{module}\n{attribute}\n".encode())
+
+    def _marked(self, items: Any, closing: bytes) -> None:
+        self.out.append(b"(")
+        for item in items:
+            self.save(item)
+        self.out.append(closing)
+
+    def _call(self, name: str, *args: Any) -> None:
+        self.out.append(self._name(name))
+        self._marked(args, b"tR")
+
+    def _dict(self, value: dict[Any, Any]) -> None:
+        if type(value) is Counter:
+            # Older torch refuses to set the items of a Counter.
+            self._call("collections.Counter", dict(value))
+            self.out.append(self._put(value))
+            return
+        ordered = type(value) is StateDict
+        empty = self._name("collections.OrderedDict") + b")R" if ordered else b"}"
+        self.out += (empty, self._put(value))
+        items = list(chain.from_iterable(value.items()))
+        for start in range(0, len(items), 2 * _BATCH):
+            self._marked(items[start : start + 2 * _BATCH], b"u")
+        if isinstance(value, StateDict) and value.metadata is not None:
+            self.save({"_metadata": value.metadata})
+            self.out.append(b"b")
+
+    def _whole(self, value: Any) -> None:
+        """A value that is complete before anything can refer to it."""
+        match value:
+            case Size():
+                self._call("torch.Size", tuple(value))
+            case tuple():
+                self._marked(value, b"t")
+            case str():
+                self.out.append(_text(value))
+            case bytes():
+                self._call("_codecs.encode", value.decode("latin1"), "latin1")
+            case bytearray():
+                self._call("builtins.bytearray", bytes(value))
+            case set():
+                self._call("builtins.set", list(value))
+            case complex():
+                self._call("builtins.complex", value.real, value.imag)
+            case Symbol(name, None):
+                self.out.append(self._name(name))
+            case Symbol(name, tuple(args)):
+                self._call(name, *args)
+            case Storage():
+                self.out += (self._before_key(value), self._key(value), self._after_key(value))
+            case Tensor() | Composite():
+                self._unusual_tensor(value)
+            case _:
+                raise TypeError(f"{type(value).__name__} is not plain data")
+
+    def _key(self, storage: Storage) -> bytes:
+        digits = b"%d" % self.keys.setdefault(storage, len(self.keys))
+        return b"X%c\0\0\0%b" % (len(digits), digits)
+
+    def _before_key(self, storage: Storage) -> bytes:
+        module = "torch.storage" if storage.dtype is UNTYPED else "torch"
+        tag = self._shared("storage", _text("storage"))
+        return b"(" + tag + self._name(f"{module}.{storage.dtype.storage}")
+
+    def _after_key(self, storage: Storage) -> bytes:
+        count = storage.nbytes // storage.dtype.size
+        return self._shared("cpu", _text("cpu")) + _integer(count) + b"tQ"
+
+    def _ordinary_tensor(self, tensor: Tensor) -> None:
+        """Tensors that differ only in their storage's key share the opcodes around it."""
+        storage = tensor.storage
+        kind = (
+            *(tensor.geometry, tensor.dtype, tensor.offset, tensor.requires_grad),
+            *(storage.dtype, storage.nbytes),
+        )
+        frame = self._frames.get(kind)
+        if frame is None:
+            frame = self._frame(tensor, tensor.requires_grad)
+            # The first frame may define names, which later ones must only refer to.
+            self._frames[kind] = self._frame(tensor, tensor.requires_grad)
+        self.out += (frame[0], self._key(storage), frame[1], b"tR", self._put(tensor))
+
+    def _frame(self, tensor: Tensor, requires_grad: bool) -> tuple[bytes, bytes]:
+        storage, layout = tensor.storage, tensor.geometry
+        typed = storage.dtype is tensor.dtype
+        function = self._name(f"torch._utils._rebuild_tensor_v{2 if typed else 3}")
+        before = function + b"(" + self._before_key(storage)
+        after = (
+            *(self._after_key(storage), _integer(tensor.offset)),
+            *(_counts(layout.shape), _counts(layout.stride), _CONSTANTS[requires_grad]),
+            self._name("collections.OrderedDict") + b")R",
+            b"" if typed else self._name(f"torch.{tensor.dtype.name}"),
+        )
+        return before, b"".join(after)
+
+    def _unusual_tensor(self, tensor: Tensor | Composite) -> None:
+        if tensor.parameter:
+            self.out.append(self._name("torch._utils._rebuild_parameter") + b"(")
+        if isinstance(tensor, Composite):
+            self._whole(tensor.call)
+        elif tensor.quantizer:
+            view = (tensor.storage, tensor.offset, tensor.shape, tensor.geometry.stride)
+            self._call("torch._utils._rebuild_qtensor", *view, tensor.quantizer, False, StateDict())
+        else:
+            before, after = self._frame(tensor, tensor.requires_grad and not tensor.parameter)
+            self.out += (before, self._key(tensor.storage), after)
+            if tensor.lazy:
+                self.save(dict.fromkeys(tensor.lazy, True))
+            self.out.append(b"tR")
+        if tensor.parameter:
+            self.save(tensor.requires_grad)
+            self.save(StateDict())
+            self.out.append(b"tR")

@@ -1,0 +1,45 @@
+"""The paths that a trainer stored as its best or last checkpoint."""
+
+from typing import Any
+
+from ckptd.formats.walk import entries
+from ckptd.normalize import words
+from ckptd.normalize.words import tokens
+
+_LONGEST_PATH = 4096
+
+
+def pointers(content: Any, is_text: bool) -> tuple[tuple[str, str], ...]:
+    if is_text and isinstance(content, str):
+        return (("", content.strip()),) if _is_one_line(content.strip()) else ()
+    found: dict[tuple[str, str], None] = {}
+    pending, seen = [content], {id(content)}
+    for container in pending:
+        for key, value in entries(container):
+            if isinstance(value, str):
+                if _is_pointer(key, value):
+                    found[key, value] = None
+            elif isinstance(value, (dict, list, tuple)) and id(value) not in seen:
+                seen.add(id(value))
+                pending.append(value)
+                found.update(dict.fromkeys(_nested_pointers(key, value)))
+    return tuple(found)
+
+
+def _is_one_line(text: str) -> bool:
+    return 0 < len(text) <= _LONGEST_PATH and "\n" not in text
+
+
+def _is_pointer(key: Any, value: str) -> bool:
+    names = tokens(key)
+    if not names & words.POINTER or names & words.NOT_A_POINTER or not _is_one_line(value):
+        return False
+    return bool(names & words.PATH_WORDS) or names <= words.POINTER or "/" in value or "." in value
+
+
+def _nested_pointers(key: Any, value: Any) -> list[tuple[str, str]]:
+    """As in `{"best": {"path": ..., "score": ...}}`."""
+    if not isinstance(value, dict) or not tokens(key) & words.POINTER or "k" in tokens(key):
+        return []
+    paths = [v for k, v in value.items() if isinstance(v, str) and tokens(k) & words.PATH_WORDS]
+    return [(key, paths[0])] if len(paths) == 1 and _is_pointer(key, paths[0]) else []

@@ -1,0 +1,58 @@
+"""How far training had come, as the content tells it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ckptd.normalize import words
+from ckptd.normalize.words import tokens
+
+# Gives the value of a number or of a one-element tensor, and None for anything else.
+Number = Callable[[object], int | float | None]
+_DEPTH = 3
+
+
+def holders(content: Any) -> list[dict[Any, Any]]:
+    """The dicts that hold the training loop's own variables, outermost first."""
+    if not isinstance(content, dict) or "param_groups" in content:
+        return []
+    found = level = [content]
+    seen = {id(content)}
+    for _ in range(_DEPTH):
+        inner = {
+            id(value): value
+            for holder in level
+            for key, value in holder.items()
+            if isinstance(value, dict) and id(value) not in seen and _is_holder(key, value)
+        }
+        seen.update(inner)
+        level = list(inner.values())
+        found = found + level
+    return found
+
+
+def _is_holder(key: Any, value: dict[Any, Any]) -> bool:
+    names = tokens(key) - {"dict"}
+    return bool(names) and names <= words.HOLDERS and "param_groups" not in value
+
+
+def counters(content: Any, number: Number) -> tuple[int | None, int | None]:
+    """The step and the epoch."""
+    found = holders(content)
+    if found and _is_random_state(content):
+        return None, None  # Accelerate's `step` there counts gradient accumulation.
+    return _counter(found, words.STEP_KEYS, number), _counter(found, words.EPOCH_KEYS, number)
+
+
+def _is_random_state(content: dict[Any, Any]) -> bool:
+    random = sum(bool(tokens(key) & words.RANDOM) for key in content) if len(content) < 20 else 0
+    return random > 1 and random == len(content) - 1
+
+
+def _counter(found: list[dict[Any, Any]], keys: tuple[str, ...], number: Number) -> int | None:
+    for holder in found:
+        for key in keys:
+            value = number(holder.get(key))
+            if value is not None and math.isfinite(value):
+                return int(value) if 0 <= value < 1 << 63 else None
+    return None

@@ -1,0 +1,149 @@
+"""The scores that a trainer recorded: for this checkpoint, and as histories."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ckptd.formats.tensors import Tensor
+from ckptd.normalize import words
+from ckptd.normalize.progress import Number, holders
+from ckptd.normalize.words import spellings, tokens
+
+History = list[tuple[int, float]]
+_Scores = Iterator[tuple[str, Any]]
+# A larger dict is a table of results, or a state dict.
+_MOST_SCORES = 200
+_EPOCH_IN_NAME = re.compile(r"epoch=(\d{1,9})")
+
+
+def metrics(content: Any, step: int | None, epoch: int | None, number: Number) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for holder in holders(content):
+        sources = (_flat(holder, epoch), _monitored(holder, epoch), _logged_at(holder, step))
+        for name, raw in (pair for source in sources for pair in source):
+            if name not in found and (value := number(raw)) is not None:
+                found[name] = float(value)
+    return found
+
+
+def _may_be_score(name: Any) -> bool:
+    if not isinstance(name, str):
+        return False
+    names = tokens(name)
+    # "val_loss_epoch" is Lightning's name for an epoch's mean, and "best_epoch" is no score.
+    noise = words.NOT_A_SCORE - {"epoch", "step"} if _has_score_word(name) else words.NOT_A_SCORE
+    counts = "best" in names and bool(names & words.POSITION)
+    return not (names & noise or counts or (names & words.RECORD and "best" not in names))
+
+
+def _has_score_word(name: str) -> bool:
+    return bool(spellings(name) & words.SCORE - {"per"}) or name.lower().endswith("per")
+
+
+def _is_score(name: Any, value: Any) -> bool:
+    if not isinstance(name, str) or (type(value) is Tensor and "." in name):
+        return False
+    held_out = type(value) is float and tokens(name) & (words.HELD_OUT | {"best"})
+    return bool(_has_score_word(name) or held_out) and _may_be_score(name)
+
+
+def _flat(holder: dict[Any, Any], epoch: int | None) -> _Scores:
+    for key, value in holder.items():
+        if type(value) is Tensor and value.geometry.numel != 1:
+            continue
+        if not isinstance(value, dict):
+            if _is_score(key, value):
+                yield key, value
+        elif _is_score_group(key):
+            names = tokens(key)
+            prefix = "".join(f"{word}_" for word in sorted(names & (words.HELD_OUT | {"best"})))
+            yield from _group(value.get(epoch, value.get(str(epoch), value)), prefix)
+
+
+def _is_score_group(key: Any) -> bool:
+    names = tokens(key) - {"dict"}
+    held_out = bool(names) and names <= words.HELD_OUT
+    return held_out or bool(names & (words.SCORE_GROUPS | {"loss"}) and "state" not in names)
+
+
+def _group(group: Any, prefix: str, depth: int = 0) -> _Scores:
+    if not isinstance(group, dict) or len(group) > _MOST_SCORES:
+        return
+    for name, value in group.items():
+        if isinstance(value, dict):
+            if not depth and tokens(name) & (words.HELD_OUT | {"train"}):
+                yield from _group(value, f"{prefix}{name}/", 1)
+        elif _may_be_score(name) and not (type(value) is Tensor and "." in name):
+            qualified = tokens(name) >= tokens(prefix)
+            yield (name if qualified else prefix + name), value
+
+
+def _monitored(holder: dict[Any, Any], epoch: int | None) -> _Scores:
+    """Lightning's ModelCheckpoint."""
+    callbacks = holder.get("callbacks")
+    for state in callbacks.values() if isinstance(callbacks, dict) else ():
+        named = isinstance(state, dict) and isinstance(state.get("monitor"), str)
+        if named and not _is_stale(state.get("best_k_models"), epoch):
+            yield state["monitor"], state.get("current_score")
+
+
+def _is_stale(top: Any, epoch: int | None) -> bool:
+    """`current_score` is only updated by a save that makes the top k, so last.ckpt's may be old."""
+    names = [path.rpartition("/")[2] for path in top if type(path) is str] if type(top) is dict else []
+    epochs = [int(match[1]) for name in names if (match := _EPOCH_IN_NAME.search(name))]
+    return bool(epochs) and epoch is not None and epoch not in epochs
+
+
+def _log_entries(holder: dict[Any, Any]) -> list[dict[Any, Any]]:
+    log = holder.get("log_history")
+    entries = log if isinstance(log, list) else []
+    return [each for each in entries if isinstance(each, dict) and type(each.get("step")) is int]
+
+
+def _logged_at(holder: dict[Any, Any], step: int | None) -> _Scores:
+    for entry in _log_entries(holder):
+        if entry["step"] == step:
+            yield from ((name, value) for name, value in entry.items() if _is_logged_score(name))
+
+
+def _is_logged_score(name: Any) -> bool:
+    return _may_be_score(name) and "norm" not in tokens(name)
+
+
+def histories(content: Any, number: Number) -> dict[str, History]:
+    found: dict[str, History] = {}
+    for holder in holders(content):
+        for name, values in _series(holder):
+            points = [(index, number(value)) for index, value in enumerate(values)]
+            if all(value is not None for _, value in points):
+                found.setdefault(name, [(i, float(v)) for i, v in points if v is not None])
+        for entry in _log_entries(holder):
+            for name, raw in entry.items():
+                if _is_logged_score(name) and (value := number(raw)) is not None:
+                    found.setdefault(name, []).append((entry["step"], float(value)))
+    return found
+
+
+def has_histories(content: Any) -> bool:
+    return any(_log_entries(holder) or any(_series(holder)) for holder in holders(content))
+
+
+def _series(holder: dict[Any, Any]) -> _Scores:
+    only_lists = all(isinstance(value, list) for value in holder.values())
+    for key, value in holder.items():
+        if not isinstance(value, (list, dict)):
+            continue
+        grouped = bool(tokens(key) & (words.SCORE_GROUPS | {"history", "hist", "log"}))
+        if isinstance(value, dict):
+            inner = value.items() if grouped and len(value) <= _MOST_SCORES else ()
+            yield from ((k, v) for k, v in inner if _is_series(v) and _may_be_score(k))
+        elif _is_series(value) and _may_be_score(key):
+            if only_lists or grouped or _has_score_word(key):
+                yield key, value
+
+
+def _is_series(values: Any) -> bool:
+    if not isinstance(values, list) or not values:
+        return False
+    last = values[-1]
+    return type(last) is float or (type(last) is Tensor and last.geometry.numel == 1)
