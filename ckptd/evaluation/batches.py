@@ -116,7 +116,7 @@ class BatchCache:
 
 def _copied(part: Any, device: torch.device) -> Any:
     if isinstance(part, PackedSequence):  # Its batch sizes must stay on the CPU.
-        return part._replace(data=part.data.clone()).to(device=device)
+        return part._replace(data=part.data.clone()).to(device)  # type: ignore[arg-type]
     return part.to(device, copy=True) if isinstance(part, torch.Tensor) else part
 
 

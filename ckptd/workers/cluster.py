@@ -3,7 +3,8 @@
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, InvalidStateError, wait
+from concurrent import futures
+from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -49,7 +50,7 @@ class DaskExecutor(Executor):
                 from ckptd.workers import slurm
 
                 self._max_jobs = slurm.max_jobs(settings.slurm)
-                self._target = resources.enter_context(slurm.cluster(settings))
+                self._target = resources.enter_context(slurm.cluster(settings, self._fail_jobs))
             self._client = self._new_client()
             self._resources = resources.pop_all()
 
@@ -86,17 +87,17 @@ class DaskExecutor(Executor):
             was_closed, self._closed = self._closed, True
         if was_closed:
             return
-        self._end_jobs(finish=wait and not cancel_futures)
+        if wait and not cancel_futures:
+            futures.wait(self._pending.copy())
+        self._fail_jobs("the cluster was stopped")
         closing = threading.Thread(target=self._close, name="cluster", daemon=True)
         closing.start()
         closing.join(None if wait else CLOSE_SECONDS)
 
-    def _end_jobs(self, finish: bool) -> None:
-        if finish:
-            wait(self._pending.copy())
+    def _fail_jobs(self, reason: str) -> None:
         for future in self._pending.copy():
             with suppress(InvalidStateError):
-                future.set_exception(WorkerError("the cluster was stopped"))
+                future.set_exception(WorkerError(reason))
 
     def _close(self) -> None:
         with self._resources, suppress(OSError):

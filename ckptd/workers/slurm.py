@@ -5,15 +5,19 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from dask_jobqueue.slurm import SLURMCluster
+from distributed.security import Security
 
 from ckptd import durable
 from ckptd.errors import ConfigError, WorkerError
 from ckptd.settings import Settings
 from ckptd.text import cause
+from ckptd.workers.slurm_watch import replacing_ended_jobs
 
 SBATCH_SECONDS = 60
 
@@ -54,7 +58,8 @@ def keywords(section: Mapping[str, Any], security: Any, logs: Path) -> dict[str,
 
 
 @contextmanager
-def cluster(settings: Settings) -> Iterator[Any]:
+def cluster(settings: Settings, on_stillborn: Callable[[str], None]) -> Iterator[Any]:
+    """`on_stillborn` hears of a job that ended with no worker, while there is no other."""
     section = settings.slurm or {}
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ckptd" / "slurm"
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -62,6 +67,7 @@ def cluster(settings: Settings) -> Iterator[Any]:
     with (
         tempfile.TemporaryDirectory(prefix=".tls-", dir=shared) as keys,
         _start(section, Path(keys), home) as started,
+        replacing_ended_jobs(started, on_stillborn),
     ):
         _try_submission(started.job_script())
         started.adapt(
@@ -75,8 +81,6 @@ def cluster(settings: Settings) -> Iterator[Any]:
 
 
 def _start(section: Mapping[str, Any], keys: Path, logs: Path) -> Any:
-    from dask_jobqueue.slurm import SLURMCluster
-
     try:
         return SLURMCluster(**keywords(section, _fresh_security(keys), logs))
     except (TypeError, ValueError, RuntimeError) as error:
@@ -86,8 +90,6 @@ def _start(section: Mapping[str, Any], keys: Path, logs: Path) -> Any:
 
 def _fresh_security(directory: Path) -> Any:
     """A key and certificate for this cluster alone, in files that its jobs can read."""
-    from distributed.security import Security
-
     fresh = Security.temporary().get_tls_config_for_role("worker")  # type: ignore[no-untyped-call]
     for name in ("key", "cert"):
         durable.write_bytes(directory / name, fresh[name].encode(), 0o600)
