@@ -57,8 +57,7 @@ class Snapshot:
         splitter.dump(batch)
         self._structure, self._parts = structure.getvalue(), splitter.parts
         self.copyable = splitter.copyable
-        lengths = splitter.lengths or list(_list_lengths(batch)) or [1]
-        self.size = Counter(lengths).most_common(1)[0][0]
+        self.size = _size(batch, splitter.lengths)
 
     @property
     def nbytes(self) -> int:
@@ -128,16 +127,19 @@ def _leading_dimension(value: Any) -> list[int]:
     return list(value.shape[:1]) if isinstance(value.shape, tuple) else []
 
 
-def _list_lengths(batch: Any) -> Iterator[int]:
-    """For a batch with no arrays: the lengths of its lists of examples, such as sentences."""
-    if isinstance(batch, Mapping):
-        for column in batch.values():
-            yield from _list_lengths(column)
-    elif isinstance(batch, tuple) and any(isinstance(column, list | tuple) for column in batch):
-        for column in batch:
-            yield from _list_lengths(column)
-    elif isinstance(batch, list | tuple):
-        yield len(batch)
+def _size(batch: Any, first_dimensions: list[int]) -> int:
+    """The number of examples: the usual first dimension, unless they come as lists, unstacked."""
+    columns = list(batch.values()) if isinstance(batch, Mapping) else batch
+    if not isinstance(columns, list | tuple):
+        columns = []
+    lists = [column for column in columns if isinstance(column, list | tuple)]
+    if not first_dimensions:
+        return len(lists[0] if lists and not isinstance(batch, list) else columns or [batch])
+    if len(lists) == len(columns) and len(set(map(len, lists))) == 1:
+        has_plain_items = any(not hasattr(item, "shape") for column in lists for item in column)
+        if has_plain_items or len(set(first_dimensions)) > 1:
+            return len(lists[0])
+    return Counter(first_dimensions).most_common(1)[0][0]
 
 
 def _can_pickle(value: Any) -> bool:

@@ -152,8 +152,10 @@ def _packages_around(path: Path) -> Iterator[Path]:
 
 def _extend_import_path(path: Path, packages: list[Path]) -> None:
     marked = (d for d in path.parents if any((d / mark).exists() for mark in PROJECT_MARKS))
-    last = [package.parent for package in packages[-1:]] + [next(marked, path.parent)]
-    sys.path[:] = dict.fromkeys([str(path.parent), *sys.path, *map(str, last)])
+    # Within a package, a sibling such as `datasets` must not hide the installed one.
+    first = packages[-1].parent if packages else path.parent
+    last = (path.parent, next(marked, first))
+    sys.path[:] = dict.fromkeys([str(first), *sys.path, *map(str, last)])
     importlib.invalidate_caches()
 
 

@@ -10,6 +10,7 @@ import pickle
 import resource
 import sys
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -27,6 +28,8 @@ def import_own_package() -> None:
 
 
 def prepare(memory_limit: int | None, preload: tuple[str, ...]) -> None:
+    with suppress(OSError):  # When memory runs out, the kernel must pick this and not the trainer.
+        Path("/proc/self/oom_score_adj").write_text("1000")
     if memory_limit is not None:
         # Not RLIMIT_AS, which also counts the address space that each thread only reserves.
         _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)

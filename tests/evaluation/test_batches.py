@@ -45,6 +45,9 @@ def test_tensors_are_moved_wherever_they_are():
         (["a"] * 5, 5),
         ((["a"] * 5, ["b"] * 5), 5),
         ({"text": ["a"] * 5}, 5),
+        (((torch.ones(3, 4, 4),) * 5, ({"boxes": torch.ones(3, 4)},) * 5), 5),
+        (([torch.ones(n) for n in range(5)], [torch.ones(1)] * 5), 5),
+        ([[torch.ones(5, 8), torch.ones(5, 4)], [torch.ones(5), torch.ones(5)]], 5),
         (7, 1),
     ],
 )

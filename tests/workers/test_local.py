@@ -104,6 +104,11 @@ def test_the_memory_cap_leaves_room_for_numpy_and_threads(make_pool):
     assert pool.submit(jobs.numpy_on_threads).result() == 8 << 18
 
 
+def test_a_worker_is_the_kernels_first_choice_when_memory_runs_out(make_pool):
+    with open(f"/proc/{pid_of(make_pool())}/oom_score_adj") as setting:
+        assert int(setting.read()) == 1000
+
+
 def test_idle_workers_exit_but_warm_ones_stay(make_pool, tmp_path):
     pool = make_pool(2, idle_seconds=0.1, keep_warm=1, preload=["colorsys"])
     held = pool.submit(jobs.pid_once_present, tmp_path / "go")

@@ -1,0 +1,32 @@
+"""One evaluation of one checkpoint, with no store."""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ckptd.conversion.jobs import check
+from ckptd.errors import BadCheckpoint
+from ckptd.evaluation.scorer import Scorer
+from ckptd.findings import Evaluation, Request
+from ckptd.settings import Settings
+
+
+def evaluate_once(request: Request, path: Path, settings: Settings) -> Evaluation:
+    """Evaluate the save at `path` from a temporary copy."""
+    with closing(Scorer(settings, None)) as scorer:
+        scorer.check()
+        with tempfile.TemporaryDirectory(prefix="ckptd-") as scratch:
+            copy = Path(scratch) / "checkpoint.pth"
+            verdict = check(
+                replace(
+                    request,
+                    destination=str(copy),
+                    model_key=settings.model_key or request.model_key,
+                    ignore_nonfinite=request.ignore_nonfinite + settings.ignore_nonfinite,
+                )
+            )
+            if verdict.status != "ok":
+                raise BadCheckpoint(f"{path} is {verdict.status}: {verdict.problem}")
+            return scorer.evaluate(copy, path.resolve().parent)
