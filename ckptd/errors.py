@@ -35,6 +35,14 @@ class StoreError(CkptdError):
     """The store cannot be used."""
 
 
+class CatalogLost(StoreError):
+    """The catalog is missing or damaged, and has to be rebuilt."""
+
+
+class Stopping(CkptdError):
+    """The daemon is shutting down, so the work in hand is dropped."""
+
+
 class AlreadyWatched(CkptdError):
     """Another daemon holds the tree."""
 
@@ -65,6 +73,10 @@ class Unreadable(BadCheckpoint):
 
 class Changed(BadCheckpoint):
     """The file changed while it was read."""
+
+
+class Mismatch(CkptdError, RuntimeError):
+    """A checkpoint does not fit the model, or the other checkpoints, that it is used with."""
 
 
 class WorkerError(CkptdError):
