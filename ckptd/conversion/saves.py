@@ -96,7 +96,9 @@ class Save:
             own, *shards = document.files
             sizes[name] = own.size
             for shard in shards:
-                sizes[os.path.join(os.path.dirname(name), os.path.basename(shard.path))] = shard.size
+                sizes[os.path.join(os.path.dirname(name), os.path.basename(shard.path))] = (
+                    shard.size
+                )
         return sizes
 
     def warnings(self) -> list[str]:
@@ -121,7 +123,23 @@ class Save:
         keys = [part.key for part in self.parts.networks]
         return ", ".join(keys[:10] + ["..."] * (len(keys) > 10))
 
-    def named(self, error: DamagedStorage) -> Corrupt:
+    @property
+    def paths(self) -> list[str]:
+        shards = [file.path for document in self.documents.values() for file in document.files]
+        return [*self.request.files.values(), *shards]
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Damage found meanwhile is named, or put down to a change if the files did change."""
+        try:
+            yield
+        except BadCheckpoint as error:
+            self.check_unchanged()
+            if isinstance(error, DamagedStorage):
+                raise self._named(error) from None
+            raise
+
+    def _named(self, error: DamagedStorage) -> Corrupt:
         for member, document in self.documents.items():
             if error.storage in document.storages or error.storage in document.extras:
                 where = f" of {member}" * self.several
@@ -150,16 +168,10 @@ def _content(name: str, document: Document) -> Any:
 
 @contextmanager
 def opened(request: Request) -> Iterator[Save]:
-    """Damage found meanwhile is named, or put down to a change if the files did change."""
     with collector.paused(), ExitStack() as stack:
         save = Save(request, *_open_members(request.files, stack))
-        try:
+        with save.blamed():
             yield save
-        except BadCheckpoint as error:
-            save.check_unchanged()
-            if isinstance(error, DamagedStorage):
-                raise save.named(error) from None
-            raise
 
 
 def _open_members(files: dict[str, str], stack: ExitStack) -> tuple[dict[str, Document], list[str]]:

@@ -25,8 +25,12 @@ def status_of(error: BadCheckpoint) -> Failure:
     return next(found, "unsupported")
 
 
+def word(status: str) -> str:
+    return _WORDS.get(status, status)
+
+
 def sentence(name: str, status: str, problem: str | None) -> str:
-    return f"{name} is {_WORDS.get(status, status)}" + f": {problem}" * bool(problem)
+    return f"{name} is {word(status)}" + f": {problem}" * bool(problem)
 
 
 def label(request: Request) -> str:

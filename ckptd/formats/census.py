@@ -74,7 +74,7 @@ class Census:
                 self._faults[storage, window] = before.plus(faults)
 
     def count_small(self, batch: Iterable[tuple[Storage, memoryview]]) -> None:
-        """One NumPy call for the whole batch, and one for each tensor only if that finds a fault."""
+        """One NumPy call for the batch, and one for each tensor only if that finds a fault."""
         groups = defaultdict(list)
         for storage, view in batch:
             if storage in self.watched:

@@ -39,7 +39,7 @@ def _integer(number: int) -> bytes:
         return b"K%c" % number
     if -(1 << 31) <= number < 1 << 31:
         return b"J" + struct.pack("<i", number)
-    data: bytes = pickle.encode_long(number)  # type: ignore[attr-defined]
+    data = pickle.encode_long(number)
     # torch reads no integer longer than this, so the digits are all that can be kept.
     return b"\x8a%c%b" % (len(data), data) if len(data) < 256 else _text(hex(number))
 

@@ -3,9 +3,9 @@
 import re
 from typing import TYPE_CHECKING, Any
 
+from ckptd.formats.modules import detached
 from ckptd.formats.plain import Plain
 from ckptd.formats.tensors import StateDict, Tensor
-from ckptd.formats.modules import detached
 from ckptd.formats.unpickle import Instance
 
 if TYPE_CHECKING:

@@ -164,7 +164,8 @@ class Unpickler(pickle.Unpickler):
     def _new(self, cls: Any, *args: Any) -> Instance:
         if not issubclass(cls, Instance):
             raise pickle.UnpicklingError("an object has no class")
-        return Instance.__new__(cls, *args)
+        instance: Instance = Instance.__new__(cls, *args)
+        return instance
 
     def _storage_from_bytes(self, data: Any) -> Any:
         """Outside `torch.save`, a storage pickles itself as a whole legacy file."""

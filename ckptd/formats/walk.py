@@ -60,6 +60,32 @@ def named_leaves(root: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Tenso
             pending += reversed(children)
 
 
+def storages_in(root: Any) -> list[Storage]:
+    """Every storage that the data refers to, even from a key or from `_metadata`."""
+    found: dict[Storage, None] = {}
+    pending: list[Iterable[Any]] = [(root,)]
+    seen = set()
+    for branch in pending:
+        for value in branch:
+            if type(value) is Tensor:
+                found[value.storage] = None
+                pending += [value.quantizer] if value.quantizer else []
+            elif type(value) is Storage:
+                found[value] = None
+            elif isinstance(value, _BRANCHES) and id(value) not in seen:
+                seen.add(id(value))
+                pending += _children(value)
+    return list(found)
+
+
+def _children(value: Any) -> list[Iterable[Any]]:
+    if isinstance(value, dict):
+        return [value, value.values(), (getattr(value, "metadata", None),)]
+    if isinstance(value, (Composite, Symbol)):
+        return [(value.call if isinstance(value, Composite) else value).args or ()]
+    return [value]
+
+
 def name_of(root: Any, target: Tensor | Storage) -> str | None:
     storage = target.storage if isinstance(target, Tensor) else target
     for path, leaf in named_leaves(root):

@@ -98,7 +98,7 @@ def _inflated(packed: Storage, method: int, flags: int, size: int) -> Storage:
                 while piece := inflater.decompress(chunk, CHUNK):
                     yield piece
                     chunk = inflater.unconsumed_tail
-        except (zlib_ng.error, DamagedStorage):
+        except (zlib_ng.error, DamagedStorage):  # type: ignore[misc]  # Its stub is wrong.
             raise DamagedStorage("damaged compressed data", record) from None
         raise DamagedStorage("too little compressed data", record)
 

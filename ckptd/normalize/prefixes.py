@@ -48,16 +48,14 @@ def renamed(weights: dict[str, Any], change: Renaming) -> dict[str, Any]:
     made = StateDict(zip(change.names.values(), weights.values(), strict=True))
     metadata = getattr(weights, "metadata", None)
     if isinstance(metadata, dict):
-        made.metadata = _renamed_metadata(metadata, _PARALLEL * change.removed.count(_PARALLEL))
+        # A wrapper's entry comes before the wrapped module's, which therefore replaces it.
+        names = ((module_name(m, change), each) for m, each in metadata.items() if type(m) is str)
+        made.metadata = StateDict(pair for pair in names if pair[0] is not None)
     return made
 
 
-def _renamed_metadata(metadata: dict[Any, Any], prefix: str) -> StateDict:
-    """A wrapper's entry comes before the wrapped module's, which therefore replaces it."""
-    made = StateDict()
-    for module, entry in metadata.items():
-        if isinstance(module, str):
-            path = _without_segments(f"{module}.") if module else ""
-            if path.startswith(prefix):
-                made[path.removeprefix(prefix).removesuffix(".")] = entry
-    return made
+def module_name(module: str, change: Renaming) -> str | None:
+    """A module's name in `_metadata` after the change; None for a wrapper that is gone."""
+    prefix = _PARALLEL * change.removed.count(_PARALLEL)
+    path = _without_segments(f"{module}.") if module and change.names else f"{module}."
+    return path.removeprefix(prefix).removesuffix(".") if path.startswith(prefix) else None

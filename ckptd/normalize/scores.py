@@ -89,7 +89,9 @@ def _monitored(holder: dict[Any, Any], epoch: int | None) -> _Scores:
 
 def _is_stale(top: Any, epoch: int | None) -> bool:
     """`current_score` is only updated by a save that makes the top k, so last.ckpt's may be old."""
-    names = [path.rpartition("/")[2] for path in top if type(path) is str] if type(top) is dict else []
+    names = (
+        [path.rpartition("/")[2] for path in top if type(path) is str] if type(top) is dict else []
+    )
     epochs = [int(match[1]) for name in names if (match := _EPOCH_IN_NAME.search(name))]
     return bool(epochs) and epoch is not None and epoch not in epochs
 
@@ -137,9 +139,8 @@ def _series(holder: dict[Any, Any]) -> _Scores:
         if isinstance(value, dict):
             inner = value.items() if grouped and len(value) <= _MOST_SCORES else ()
             yield from ((k, v) for k, v in inner if _is_series(v) and _may_be_score(k))
-        elif _is_series(value) and _may_be_score(key):
-            if only_lists or grouped or _has_score_word(key):
-                yield key, value
+        elif _may_be_score(key) and (only_lists or grouped or _has_score_word(key)):
+            yield from [(key, value)] if _is_series(value) else []
 
 
 def _is_series(values: Any) -> bool:

@@ -1,0 +1,55 @@
+"""`ckptd convert`."""
+
+import click
+
+from ckptd import api
+from ckptd.cli import reading
+from ckptd.cli.progress import Bar, with_progress
+from ckptd.conversion.statuses import label, sentence
+
+
+@click.command("convert")
+@click.argument("source", metavar="SRC", type=reading.PATH)
+@click.argument("destination", metavar="DEST", type=reading.PATH)
+@click.option(
+    "--layout",
+    type=click.Choice(["normalized", "original", "weights"]),
+    help="normalized (the default), the trainer's own structure, or one bare state dict.",
+)
+@click.option("--part", metavar="KEY", help="model, ema, optimizer, or the trainer's own key.")
+@click.option("--dtype", metavar="NAME", help="Cast the networks' floats, to bfloat16 for one.")
+@reading.model_key_option
+@reading.ignore_option
+@reading.force_option
+def convert_command(
+    source: str,
+    destination: str,
+    layout: str | None,
+    part: str | None,
+    dtype: str | None,
+    model_key: str | None,
+    ignore: tuple[str, ...],
+    force: bool,
+) -> None:
+    """Verify a checkpoint and write it so that it loads anywhere.
+
+    SRC is a file, a checkpoint directory, or a run directory, which means its latest.
+    A DEST that ends in .safetensors gets the weights in that format.
+
+    \b
+    Example:
+      ckptd convert runs/vae model.safetensors --dtype bfloat16
+    """
+    from ckptd.conversion.export import convert
+
+    def work(bar: Bar) -> None:
+        request = reading.as_asked(api.resolve(source), model_key, ignore)
+        verdict = convert(
+            request, destination, layout=layout, part=part, dtype=dtype, force=force, progress=bar
+        )
+        if verdict.status != "ok":
+            reading.warn(sentence(label(request), verdict.status, verdict.problem))
+        for warning in verdict.warnings:
+            reading.warn(f"{label(request)}: {warning}")
+
+    with_progress(source, work)

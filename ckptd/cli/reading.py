@@ -1,0 +1,47 @@
+"""The options and the output that the commands on single checkpoints have in common."""
+
+import json
+
+import click
+import msgspec
+
+from ckptd.findings import Request
+from ckptd.text import printable
+
+
+def warn(text: str) -> None:
+    click.echo(f"ckptd: warning: {printable(text)}", err=True)
+
+
+def show(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def show_json(value: object) -> None:
+    """Strict JSON: a number that is not finite becomes null."""
+    strict = json.loads(json.dumps(msgspec.to_builtins(value)), parse_constant=lambda _: None)
+    click.echo(json.dumps(strict, indent=2))
+
+
+def as_asked(request: Request, model_key: str | None, ignore: tuple[str, ...] = ()) -> Request:
+    """The options of the command, on top of what the tree's store recorded."""
+    return msgspec.structs.replace(
+        request,
+        model_key=model_key or request.model_key,
+        ignore_nonfinite=request.ignore_nonfinite + ignore,
+    )
+
+
+model_key_option = click.option(
+    "--model-key", metavar="KEY", help="The main network, where ckptd cannot tell."
+)
+ignore_option = click.option(
+    "--ignore-nonfinite",
+    "ignore",
+    metavar="GLOB",
+    multiple=True,
+    help="Tensors that may hold NaN or Inf. Repeatable.",
+)
+force_option = click.option("--force", is_flag=True, help="Overwrite an existing output.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+PATH = click.Path(readable=False)

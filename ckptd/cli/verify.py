@@ -1,0 +1,79 @@
+"""`ckptd verify`."""
+
+import os
+import sys
+from contextlib import suppress
+
+import click
+import msgspec
+
+from ckptd.cli import reading
+from ckptd.cli.progress import Bar, with_progress
+from ckptd.conversion.jobs import check
+from ckptd.conversion.statuses import label, sentence
+from ckptd.errors import Changed, NoCheckpoint
+from ckptd.findings import Request, Verdict
+from ckptd.text import counted
+
+
+@click.command("verify")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=reading.PATH)
+@reading.ignore_option
+@reading.model_key_option
+@reading.json_option
+def verify_command(
+    paths: tuple[str, ...], ignore: tuple[str, ...], model_key: str | None, as_json: bool
+) -> None:
+    """Read checkpoints in full, and say which are damaged or non-finite.
+
+    A directory stands for every checkpoint under it. Nothing is written.
+    The exit status is 1 unless all are good.
+
+    \b
+    Example:
+      ckptd verify runs/vae
+    """
+    requests = [reading.as_asked(r, model_key, ignore) for path in paths for r in _requests(path)]
+    verdicts = []
+    for index, request in enumerate(requests, 1):
+        verdicts.append(_verdict(request, f"{index}/{len(requests)} {label(request)}"))
+        if not as_json:
+            reading.show(_line(request, verdicts[-1]))
+    bad = sum(verdict.status != "ok" for verdict in verdicts)
+    if as_json:
+        pairs = zip(requests, verdicts, strict=True)
+        reading.show_json(
+            [{"files": [*r.files.values()], **msgspec.to_builtins(v)} for r, v in pairs]
+        )
+    elif len(requests) > 1:
+        reading.show(f"{counted(len(requests), 'checkpoint')}, {bad or 'none'} bad")
+    sys.exit(1 if bad else 0)
+
+
+def _requests(path: str) -> list[Request]:
+    if not os.path.isdir(path):
+        return [Request(files={os.path.basename(path): path})]
+    from ckptd import api
+
+    found = api.saves_under(path)
+    if not found:
+        raise NoCheckpoint(f"there is no checkpoint under {path}")
+    return found
+
+
+def _verdict(request: Request, description: str) -> Verdict:
+    verdicts = []
+
+    def read(bar: Bar) -> None:
+        verdicts.append(check(request, bar))
+        if verdicts[-1].status == "changed":
+            raise Changed
+
+    with suppress(Changed):
+        with_progress(description, read)
+    return verdicts[-1]
+
+
+def _line(request: Request, verdict: Verdict) -> str:
+    notes = f" ({'; '.join(verdict.warnings)})" if verdict.warnings else ""
+    return sentence(label(request), verdict.status, verdict.problem) + notes

@@ -1,0 +1,169 @@
+"""`convert`: a save as a normalized file, in the trainer's own structure, or as bare weights."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from ckptd import durable
+from ckptd.conversion import originals
+from ckptd.conversion.destinations import check_destination
+from ckptd.conversion.saves import Save, opened
+from ckptd.conversion.statuses import label, naming
+from ckptd.conversion.writing import SafetensorsFile, TorchFile, write_normalized, write_verified
+from ckptd.errors import UsageError
+from ckptd.findings import Request, Verdict
+from ckptd.formats import derived
+from ckptd.formats.dtypes import BY_NAME, DType
+from ckptd.formats.fused import Progress
+from ckptd.formats.mapping import replacing_leaves
+from ckptd.formats.tensors import Tensor
+from ckptd.formats.walk import named_leaves, path_text
+from ckptd.normalize.parts import Part, named_network, with_main
+
+LAYOUTS = ("normalized", "original", "weights")
+_FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+_ALIASES = {"fp64": "float64", "double": "float64", "fp32": "float32", "float": "float32"} | {
+    "fp16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+}
+
+
+def convert(
+    request: Request,
+    destination: str | os.PathLike[str],
+    *,
+    layout: str | None = None,
+    part: str | None = None,
+    dtype: str | None = None,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> Verdict:
+    """Raises for a save that cannot be read. A non-finite one is written, and its verdict says so.
+
+    Without a layout, a `part` or a `.safetensors` destination means "weights".
+    """
+    path = Path(destination)
+    layout, target = _layout(layout, part, path), _dtype(dtype)
+    with naming(request), opened(request) as save:
+        if layout == "original":
+            return _original(save, path, target, force, progress)
+        check_destination(path, save.paths, force)
+        if layout == "weights":
+            return _weights(save, path, part, target, progress)
+        if part:
+            save.parts = with_main(save.parts, _network(save, part).key)
+        cast = _caster(save.parts.networks or save.parts.loose, target)
+        with durable.replacing(path, request.mode) as descriptor:
+            return write_normalized(
+                save, lambda digest: cast(save.normalized(digest)), descriptor, progress
+            )
+
+
+def _layout(layout: str | None, part: str | None, path: Path) -> str:
+    if layout not in (None, *LAYOUTS):
+        raise UsageError(f"there is no layout {layout}, only {', '.join(LAYOUTS)}")
+    if layout == "original" and part:
+        raise UsageError("--layout original keeps every part; leave out --part")
+    if layout != "original" and _is_safetensors(path):
+        return "weights"
+    return layout or ("weights" if part else "normalized")
+
+
+def _is_safetensors(path: Path) -> bool:
+    return path.name.endswith(".safetensors")
+
+
+def _dtype(name: str | None) -> DType | None:
+    if name is None:
+        return None
+    short = str(name).removeprefix("torch.")
+    short = _ALIASES.get(short, short)
+    if short not in _FLOATS:
+        raise UsageError(f"cannot cast to {name}, only to {', '.join(_FLOATS)}")
+    return BY_NAME[short]
+
+
+def _caster(parts: list[Part], dtype: DType | None) -> Callable[[Any], Any]:
+    """Casts these parts' floating-point tensors wherever they stand, and keeps their ties."""
+    if dtype is None:
+        return lambda content: content
+    storages: dict[tuple[object, ...], Tensor] = {}
+    casts: dict[Tensor, Tensor] = {}
+    for part in parts:
+        for path, tensor in named_leaves(part.value, part.path):
+            if type(tensor) is Tensor and tensor.dtype.is_float and tensor.dtype is not dtype:
+                made = derived.cast(tensor, dtype, path_text(path))
+                casts[tensor] = replace(
+                    made, storage=storages.setdefault(tensor.view, made).storage
+                )
+    return lambda content: replacing_leaves(
+        content, lambda leaf: casts.get(leaf, leaf) if type(leaf) is Tensor else leaf
+    )
+
+
+def _original(
+    save: Save, path: Path, dtype: DType | None, force: bool, progress: Progress | None
+) -> Verdict:
+    origin = originals.origin_of(save)
+    check_destination(path, save.paths, force, origin.formats if origin.several else ())
+    lost = [f"the result lacks {each}" for each in originals.losses(origin, save.original)]
+    if _is_safetensors(path):
+        origin = replace(origin, formats=dict.fromkeys(origin.formats, "safetensors"))
+        if origin.several:
+            raise UsageError(f"this save has several files, so {path} would be a directory")
+    elif not origin.several and path.suffix in (".pt", ".pth", ".bin", ".ckpt"):
+        origin = replace(origin, formats=dict.fromkeys(origin.formats, "zip"))
+    content = _caster(save.parts.networks or save.parts.loose, dtype)(save.original)
+    verdict = originals.write_original(save, origin, content, path, progress, save.request.mode)
+    return replace(verdict, warnings=(*verdict.warnings, *lost))
+
+
+def _weights(
+    save: Save, path: Path, key: str | None, dtype: DType | None, progress: Progress | None
+) -> Verdict:
+    part = _part(save, key or "model")
+    content = _caster([part], dtype)(part.value)
+    with durable.replacing(path, save.request.mode) as descriptor:
+        if _is_safetensors(path):
+            # Transformers refuses a file that does not name its framework.
+            metadata = {"format": "pt"}
+            for document in save.documents.values():
+                metadata = document.metadata | metadata
+            verdict = write_verified(save, SafetensorsFile(descriptor, content, metadata), progress)
+        else:
+            verdict = write_verified(save, TorchFile(descriptor, content), progress)
+    return replace(verdict, warnings=tuple(w for w in verdict.warnings if "--model-key" not in w))
+
+
+def _offered(save: Save) -> dict[str, Part]:
+    parts = save.parts
+    main = {"model": parts.model, "ema": parts.ema, "optimizer": parts.optimizer}
+    own = {part.key: part for part in (*parts.networks, *parts.optimizers)}
+    if not parts.networks and isinstance(save.original, dict):
+        values = save.original.values()
+        if values and all(type(value) is Tensor for value in values):
+            main["model"] = Part("model", "", (), save.original)
+    return own | {key: part for key, part in main.items() if part}
+
+
+def _part(save: Save, key: str) -> Part:
+    offered = _offered(save)
+    part = offered.get(key) or named_network(save.parts.networks, key)
+    name = label(save.request)
+    if part is None:
+        listed = f"choose --part from {', '.join(list(offered)[:20])}"
+        raise UsageError(f"{name} has no part {key}; {listed if offered else 'it has no weights'}")
+    if part.partial:
+        raise UsageError(f"{name} holds only a shard of {key}; join the shards with its framework")
+    return part
+
+
+def _network(save: Save, key: str) -> Part:
+    part = _part(save, key)
+    if part not in save.parts.networks:
+        raise UsageError(f"{key} is not a network; write it with --layout weights")
+    return part
