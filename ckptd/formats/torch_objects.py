@@ -83,13 +83,38 @@ def _sparse(plain: "Plain", raw: Instance) -> Any:
     layout, data = plain.of(raw.args)
     name = layout.args[0]
     count = _INDEX_COUNT[name]
-    values, shape = _tensors(data[: count + 1])[-1], geometry(tuple(data[count + 1])).shape
-    call = Symbol("torch._utils._rebuild_sparse_tensor", (layout, tuple(data)))
+    *indices, values = _tensors(data[: count + 1])
+    shape, *flags = data[count + 1 :]
+    shape = geometry(tuple(shape)).shape
+    fits = _fits_coo if count == 1 else _fits_compressed
+    if not fits(indices, values, shape) or values.quantizer:
+        raise ValueError("a sparse tensor's indices do not fit its values")
+    coalesced = [flag is True for flag in flags[:1] if count == 1]
+    parts = (*indices, values, Size(shape), *coalesced)
+    call = Symbol("torch._utils._rebuild_sparse_tensor", (layout, parts))
     return Composite(name.removeprefix("torch."), call, values.dtype, shape, values)
 
 
+def _fits_coo(indices: list[Tensor], values: Tensor, shape: tuple[int, ...]) -> bool:
+    dimensions, count = indices[0].shape
+    whole = dimensions <= len(shape) and values.shape == (count, *shape[dimensions:])
+    return whole and indices[0].dtype.name == "int64"
+
+
+def _fits_compressed(indices: list[Tensor], values: Tensor, shape: tuple[int, ...]) -> bool:
+    compressed, plain = indices
+    batch = plain.shape[:-1]
+    same_batch = compressed.shape[:-1] == shape[: len(batch)] == batch
+    counted = bool(compressed.shape and plain.shape) and len(shape) >= len(batch) + 2
+    typed = compressed.dtype is plain.dtype and plain.dtype.name in ("int32", "int64")
+    return same_batch and counted and typed and values.shape[: len(plain.shape)] == plain.shape
+
+
 def _nested(plain: "Plain", raw: Instance) -> Any:
-    values, _, _, _ = parts = _tensors(plain.of(raw.args))
+    values, sizes, strides, _ = parts = _tensors(plain.of(raw.args))
+    typed = all(each.dtype.name == "int64" for each in parts[1:])
+    if not (typed and len(values.shape) == 1 and sizes.shape == strides.shape):
+        raise ValueError("a nested tensor's sizes do not fit its values")
     return Composite("nested", Symbol(raw.name, parts), values.dtype, values.shape, values)
 
 
