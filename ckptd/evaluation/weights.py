@@ -52,9 +52,9 @@ def _load(network: nn.Module, weights: Mapping[str, Any]) -> None:
     while isinstance(network, nn.DataParallel) or "_orig_mod" in network._modules:
         network = next(network.children())
     own = network.state_dict()
-    if any(_COMPILED in name for name in own):
-        wrapped = {name.replace(_COMPILED, ""): name for name in own}
-        weights = {wrapped.get(name, name): value for name, value in weights.items()}
+    if not weights.keys() <= own.keys():
+        wrapped = {name.replace(_COMPILED, "").removeprefix("module."): name for name in own}
+        weights = {n if n in own else wrapped.get(n, n): value for n, value in weights.items()}
     try:
         missing, unexpected = network.load_state_dict(weights, strict=False)
     except RuntimeError as error:

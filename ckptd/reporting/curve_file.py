@@ -25,6 +25,7 @@ EARLIEST_STEP = -(2**63)
 # Each generation costs a running server a descriptor, so replays get ample room.
 SLACK_BYTES = 8_000_000
 BLOAT_FACTOR = 8
+GENERATIONS_FOR_TEXT = 16
 WRITE_BYTES = 1 << 20
 
 
@@ -80,6 +81,10 @@ class CurveFile:
     def point_count(self) -> int:
         return sum(len(index.steps) for index in self._tags.values())
 
+    @property
+    def _number(self) -> int:
+        return int(self._path.name.split(".")[3])
+
     def is_current(self) -> bool:
         """Whether the file is as this object left it."""
         return self._path.exists() and self._path.stat().st_size == self._size
@@ -99,7 +104,8 @@ class CurveFile:
 
     def _can_append(self, late: int | None) -> bool:
         # EventAccumulator keeps texts across a restart, so it would show a replayed one twice.
-        if late is not None and any(self._tags[tag].reaches(late) for tag in self._texts):
+        replays_text = late is not None and any(self._tags[t].reaches(late) for t in self._texts)
+        if replays_text and self._number < GENERATIONS_FOR_TEXT:
             return False
         return self._sound and 0 < self._size <= BLOAT_FACTOR * self._live_bytes + SLACK_BYTES
 
@@ -138,7 +144,7 @@ class CurveFile:
 
     def _start_generation(self, news: Sequence[Entry], mode: int) -> None:
         previous = self._path
-        path = self._generation(int(previous.name.split(".")[3]) + 1)
+        path = self._generation(self._number + 1)
         entries = self._replay(EARLIEST_STEP, news)
         first = min([0, *(index.steps[0] for index in self._tags.values() if index.steps)])
         durable.make_directory(self._directory, mode | (mode & 0o444) >> 2)

@@ -150,12 +150,14 @@ def test_a_tied_weight_may_be_saved_under_one_name_only(open_session, tmp_path):
     "wrapped",
     [
         "nn.DataParallel(nn.Sequential(layer))",
+        "nn.Sequential(OrderedDict(module=nn.Sequential(layer)))",
         "torch.compile(nn.Sequential(layer), backend='eager')",
         "nn.Sequential(torch.compile(layer, backend='eager'))",
     ],
 )
 def test_make_model_may_return_a_wrapped_model(open_session, tmp_path, wrapped):
     session = open_session(f"""
+        from collections import OrderedDict
         from torch import nn
         def make_model(checkpoint):
             layer = nn.Linear(1, 1, bias=False)

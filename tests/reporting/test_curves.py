@@ -149,6 +149,14 @@ def test_replays_do_not_grow_the_file_without_bound(tmp_path, monkeypatch):
     assert len(newest) < 10 * 100 * 50
 
 
+def test_a_history_that_is_rewritten_at_every_save_does_not_pile_up_files(tmp_path):
+    curves = Curves(tmp_path)
+    for save in range(50):
+        curves.add(".", [Point("config", 0, "lr: 1", 0.0), Point("loss", 0, float(save), 0.0)])
+    assert len(contents(tmp_path)) <= curve_file.GENERATIONS_FOR_TEXT
+    assert scalars(tmp_path, "loss") == [(0, 49)]
+
+
 def test_a_deleted_directory_is_made_again(tmp_path):
     curves = Curves(tmp_path)
     curves.add("run", losses(1))
