@@ -1,10 +1,14 @@
 """What ckptd knows of a checkpoint. Paths are relative to the root of the store's tree."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
+from ckptd.settings import Settings
+
 Status = Literal["unchecked", "ok", "incomplete", "corrupt", "nonfinite", "unsupported"]
+WHOLE = ("unchecked", "ok", "nonfinite")
 # "replaced" is an earlier version of an overwritten name, which lives on in its copy.
 Place = Literal["present", "replaced", "pruned", "gone"]
 
@@ -91,6 +95,7 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     nonfinite: int = 0
     model_nan: bool = False
     mixed: bool = False
+    retry_at: float | None = None
     place: Place = "present"
     attempt: int = 1
     ordinal: int = 0
@@ -99,7 +104,8 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     rebuilt: bool = False
     bulk: bool = False
     pinned: bool = False
-    reported: bool = False
+    logged: bool = False
+    plotted: bool = False
     score: Score | None = None
     copy: Copy | None = None
     trashed: Trashed | None = None
@@ -110,7 +116,8 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def series_key(self) -> tuple[str, str, str]:
-        return self.save.run, self.save.series, self.save.network
+        """An overwritten name is one series, whichever network it holds."""
+        return self.save.run, self.save.series, self.save.network if self.save.position else ""
 
     @property
     def position(self) -> tuple[float, ...]:
@@ -161,9 +168,38 @@ class Pointer(Struct, frozen=True, gc=False):
     exact: bool = False
 
 
-def by_series(records: "list[Record]") -> dict[tuple[str, str, str], list[Record]]:
+def by_series(records: Iterable[Record]) -> dict[tuple[str, str, str], list[Record]]:
     """Each series' records, oldest first."""
     series: dict[tuple[str, str, str], list[Record]] = {}
     for record in sorted(records, key=lambda record: record.order):
         series.setdefault(record.series_key, []).append(record)
     return series
+
+
+class Problem(Struct, frozen=True, omit_defaults=True):
+    """Something to tell the user, once per `key` and not before the time `after`.
+
+    `kind` is an alert's kind, "problem" for one that is only logged, or "notice" for one that
+    leaves all well.
+    """
+
+    key: str
+    kind: str
+    message: str
+    run: str | None = None
+    path: str | None = None
+    details: str = ""
+    after: float = 0.0
+
+
+class Policy(Struct, frozen=True, omit_defaults=True):
+    """How `watch` reads a tree, recorded so that other commands see what it sees.
+
+    `evaluator` is the version whose scores count, and `holds` says that it is still being run, so
+    that unscored checkpoints wait for it. `live` tells a daemon from `--once`.
+    """
+
+    settings: Settings = Settings()
+    evaluator: str | None = None
+    holds: bool = False
+    live: bool = False

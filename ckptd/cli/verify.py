@@ -33,10 +33,13 @@ def verify_command(
     Example:
       ckptd verify runs/vae
     """
-    requests = [reading.as_asked(r, model_key, ignore) for path in paths for r in _requests(path)]
+    saves = [save for path in paths for save in _saves(path)]
+    requests = [reading.as_asked(request, model_key, ignore) for request, _ in saves]
     verdicts = []
-    for index, request in enumerate(requests, 1):
-        verdicts.append(_verdict(request, f"{index}/{len(requests)} {label(request)}"))
+    for index, (request, (_, lack)) in enumerate(zip(requests, saves, strict=True), 1):
+        verdict = _verdict(request, f"{index}/{len(requests)} {label(request)}")
+        lacking = lack and verdict.status == "ok"
+        verdicts.append(Verdict(status="truncated", problem=lack) if lacking else verdict)
         if not as_json:
             reading.show(_line(request, verdicts[-1]))
     bad = sum(verdict.status != "ok" for verdict in verdicts)
@@ -50,12 +53,15 @@ def verify_command(
     sys.exit(1 if bad else 0)
 
 
-def _requests(path: str) -> list[Request]:
+def _saves(path: str) -> list[tuple[Request, str | None]]:
+    """Each save, with the member that it lacks."""
     if not os.path.isdir(path):
-        return [Request(files={os.path.basename(path): path})]
-    from ckptd import api
+        return [(Request(files={os.path.basename(path): path}), None)]
+    from pathlib import Path
 
-    found = api.saves_under(path)
+    from ckptd.queries.sources import saves_under
+
+    found = list(saves_under(Path(path)))
     if not found:
         raise NoCheckpoint(f"there is no checkpoint under {path}")
     return found

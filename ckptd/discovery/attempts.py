@@ -68,6 +68,8 @@ def _restarts(record: Record, current: list[Record], top: Record, shuffled: bool
         return record.position < top.position
     if record.save.mtime <= top.save.mtime:
         return False
+    if record.position == top.position and record.save.mtime - top.save.mtime < BURST:
+        return False  # Each rank of a distributed job wrote the same file.
     if any(each.position == record.position for each in current):
         return True
     return not _is_copied(record, current, shuffled)

@@ -153,7 +153,9 @@ def _accompanies(strand: Strand, group: Group, *, named_alike: bool) -> bool:
         }
     if not named_alike or not kinds - {"text", "foreign"}:
         return False
-    return same_stem or bool(strand.words & _STATE_WORDS or kinds.issubset(BROKEN) and strand.roles)
+    return same_stem or bool(
+        strand.words & _STATE_WORDS or (kinds.issubset(BROKEN) and strand.roles)
+    )
 
 
 def _completes(strand: Strand, leader: Strand) -> bool:
@@ -177,9 +179,11 @@ def _is_a_failed_save(strand: Strand) -> bool:
             if file.outline.kind in BROKEN and strand.name.suffix not in table.STATE_SUFFIXES:
                 if named or is_labelled(item.name) or strand.stream.evidence == "pattern":
                     return True
-            elif file.outline.optimizer or (named and file.outline.kind != "tensors"):
-                return True
-            elif item.is_directory and file.path.endswith(".distcp"):
+            elif (
+                file.outline.optimizer
+                or (named and file.outline.kind != "tensors")
+                or (item.is_directory and file.path.endswith(".distcp"))
+            ):
                 return True
     # A checkpoint directory that has only its config so far.
     return any(i.is_directory and i.files and i.name.has(table.SAVE) for i in strand.items)

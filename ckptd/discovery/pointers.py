@@ -9,7 +9,7 @@ from ckptd.discovery.names import parse
 from ckptd.discovery.scan import INODE, Listing, stamps_in
 from ckptd.findings import Outline
 from ckptd.paths import basename, join, parent, within
-from ckptd.records import Pointer, Record
+from ckptd.records import Pointer, Record, Save
 
 _POINTING = table.MARKER | table.SAVE
 
@@ -50,9 +50,9 @@ def file_pointers(
             yield from (Pointer(path, str(count), _says_best(name.text)) for count in counters)
 
 
-def pointers_inside(record: Record) -> Iterator[Pointer]:
-    for key, target in record.save.pointers:
-        yield Pointer(record.save.anchors[0], target, _says_best(key))
+def pointers_inside(save: Save) -> Iterator[Pointer]:
+    for key, target in save.pointers:
+        yield Pointer(save.anchors[0], target, _says_best(key))
 
 
 def pointed_to(

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ckptd.discovery.attempts import place
-from ckptd.discovery.scan import MTIME
+from ckptd.discovery.attempts import BURST, place
+from ckptd.discovery.scan import MTIME, Stamp
 from ckptd.findings import Verdict
-from ckptd.records import Record, Save, Status, by_series
+from ckptd.records import WHOLE, Place, Record, Save, Status, by_series
 
 # A broken file may still be written until it has been left alone for this many seconds.
 QUIET = 60.0
@@ -41,15 +41,17 @@ def new_record(save: Save, now: float) -> Record:
 
 
 def with_verdict(record: Record, verdict: Verdict, now: float) -> Record:
+    status = _status(verdict.status, record.save, now)
     return replace(
         record,
-        status=_status(verdict.status, record.save, now),
+        status=status,
         problem=verdict.problem,
         warnings=verdict.warnings,
         digest=verdict.digest,
         norm=verdict.norm,
         nonfinite=verdict.nonfinite,
         model_nan=verdict.model_nan,
+        retry_at=now if verdict.status == "unreadable" or status == "incomplete" else None,
     )
 
 
@@ -81,8 +83,9 @@ def carried_over(save: Save, earlier: Sequence[Record], now: float) -> Record | 
             judged = new_record(save, now)
             record = replace(record, status=judged.status, problem=judged.problem)
         if (record.save.step, record.save.epoch) != (save.step, save.epoch):
-            record = replace(record, copy=None, reported=False)
-        return replace(record, save=save, place="present", retired=False)
+            record = replace(record, copy=None, plotted=False)
+        plotted = record.plotted and record.save.series == save.series
+        return replace(record, save=save, place="present", retired=False, plotted=plotted)
     return None
 
 
@@ -104,16 +107,12 @@ def is_half_overwritten(save: Save, earlier: Sequence[Record]) -> str | None:
 
 def succeeding(new: Record, earlier: Sequence[Record]) -> Record:
     """A changed save's record: the old one if it is the same save, as after `cp -r` or `touch`."""
-    for old in earlier:
+    for old in (record for record in earlier if record.ordinal):
         same_content = new.digest is not None and old.digest == new.digest
-        unchanged = [
-            path
-            for path in old.save.essential or old.save.files
-            if new.save.files.get(path, ())[:3] == old.save.files[path][:3]
-        ]
-        # It gained or lost a member, or was renamed out of the trash by hand.
-        same_files = len(unchanged) == len(old.save.essential or old.save.files) > 0
-        if old.ordinal and (same_files or (same_content and old.place == "present")):
+        before, after = _core(old.save), _core(new.save)
+        # It gained a member, or was renamed out of the trash by hand.
+        same_files = all(after.get(path, ())[:3] == stamp[:3] for path, stamp in before.items())
+        if same_files or (same_content and old.place == "present"):
             return replace(
                 new,
                 id=old.id,
@@ -121,13 +120,19 @@ def succeeding(new: Record, earlier: Sequence[Record]) -> Record:
                 ordinal=old.ordinal,
                 first_sight=old.first_sight,
                 rebuilt=old.rebuilt,
-                pinned=old.pinned,
-                reported=old.reported and same_content and old.save.metrics == new.save.metrics,
-                score=old.score if same_content or new.digest is None else None,
+                bulk=old.bulk,
+                pinned=old.pinned or any(r.pinned for r in earlier if r.place == "present"),
+                logged=old.logged and same_content,
+                plotted=old.plotted and same_content,
+                score=old.score if same_content or before == after else None,
                 copy=(old.copy or new.copy) if same_content else new.copy,
             )
     keeps_pin = any(r.pinned and (r.save.position or not r.ordinal) for r in earlier[:1])
     return replace(new, pinned=keeps_pin)
+
+
+def _core(save: Save) -> dict[str, Stamp]:
+    return {path: save.files[path] for path in save.essential or save.files}
 
 
 def reconcile(present: Sequence[Record], records: Sequence[Record]) -> list[Record]:
@@ -139,7 +144,7 @@ def reconcile(present: Sequence[Record], records: Sequence[Record]) -> list[Reco
     overwritten = {r.series_key for r in present if not r.save.position}
     result = list(present)
     for record in (record for record in records if record.id not in ids):
-        if record.place == "present" and not (record.ordinal or record.mixed):
+        if record.status not in WHOLE and not record.mixed and record.place != "pruned":
             continue
         if record.series_key not in still_used and (now := renamed.get(record.series_key)):
             save = replace(record.save, run=now.run, series=now.series, network=now.network)
@@ -162,8 +167,7 @@ def _placed(records: list[Record], before: dict[str, Record]) -> Iterator[Record
         key = series[0].series_key[:2]
         known = [r for r in series if r.ordinal and not r.retired]
         unplaced = [r for r in series if not r.ordinal]
-        whole = ("unchecked", "ok", "nonfinite")
-        arrivals = [r for r in unplaced if r.status in whole]
+        arrivals = [r for r in unplaced if r.status in WHOLE]
         if arrivals and _is_a_new_experiment(arrivals, known, before):
             yield from (replace(r, retired=True, place=_left(r)) for r in known)
             known = []
@@ -173,10 +177,10 @@ def _placed(records: list[Record], before: dict[str, Record]) -> Iterator[Record
         yield from (r for r in series if r.ordinal and r.retired)
         yield from known
         yield from placed
-        yield from (replace(r, attempt=attempt) for r in unplaced if r.status not in whole)
+        yield from (replace(r, attempt=attempt) for r in unplaced if r.status not in WHOLE)
 
 
-def _left(record: Record) -> str:
+def _left(record: Record) -> Place:
     return "pruned" if record.place == "pruned" else "gone"
 
 
@@ -188,4 +192,6 @@ def _is_a_new_experiment(
     # An overwritten name is never there twice, so it has to have been seen missing.
     if not known[0].save.position and any(before[r.id].is_there for r in known):
         return False
-    return min(r.position for r in arrivals) <= max(r.position for r in known)
+    first, top = min(arrivals, key=lambda r: r.position), max(known, key=lambda r: r.position)
+    rewritten = first.position == top.position and first.save.mtime - top.save.mtime < BURST
+    return first.position <= top.position and not (rewritten and first.position)

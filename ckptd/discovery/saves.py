@@ -15,6 +15,8 @@ from ckptd.findings import Outline
 from ckptd.paths import basename
 from ckptd.records import Save
 
+_SECONDARY = table.BEST | table.AVERAGED | table.NOT_WEIGHTS
+
 
 def discover(
     listing: Listing,
@@ -49,7 +51,7 @@ def _drafts(group: Group) -> list[Draft]:
             draft = drafts.setdefault(position, Draft(position, [], []))
             draft.items += items
             draft.members += [m for i in items for m in members_of(i, strand.stream.template)]
-    return [drafts[position] for position in sorted(drafts)]
+    return [drafts[position] for position in sorted(drafts) if drafts[position].members]
 
 
 def _can_begin(strand: Strand) -> bool:
@@ -73,6 +75,8 @@ def _by_network(drafts: list[Draft]) -> dict[str, list[Draft]]:
 
 def _saves(group: Group, ties: Mapping[tuple[Strand, Position], list[str]]) -> Iterator[Save]:
     leader, stream = group[0], group[0].stream
+    recognised = leader.has_optimizer or any(item.has_network for item in leader.items)
+    secondary = not recognised or bool(leader.words & _SECONDARY)
     all_drafts = _drafts(group)
     judge(all_drafts)
     for network, drafts in _by_network(all_drafts).items():
@@ -90,7 +94,7 @@ def _saves(group: Group, ties: Mapping[tuple[Strand, Position], list[str]]) -> I
             yield Save(
                 run=stream.directory,
                 series=stream.template,
-                network=network if stream.fields else "",
+                network=network,
                 anchors=tuple(item.path for item in draft.items),
                 files={file.path: file.stamp for file in files},
                 original=_original(draft, stream.directory),
@@ -104,7 +108,7 @@ def _saves(group: Group, ties: Mapping[tuple[Strand, Position], list[str]]) -> I
                 fault=draft.fault,
                 hold=doubted or draft.hold,
                 ties=tuple(ties.get((leader, draft.position), ())),
-                secondary=bool(leader.words & (table.BEST | table.AVERAGED | table.NOT_WEIGHTS)),
+                secondary=secondary,
             )
 
 

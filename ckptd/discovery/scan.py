@@ -100,8 +100,8 @@ def _list(root: str, directory: str, view: View) -> tuple[Folder, list[str]]:
     return folder, below
 
 
-def scan(root: str, scope: str, view: View) -> tuple[Listing, list[str]]:
-    """One scope's directories, and the scopes that begin just below them."""
+def scan(root: str, scope: str, view: View, *, whole: bool = False) -> tuple[Listing, list[str]]:
+    """One scope's directories, and the scopes that begin just below them, or else the `whole`."""
     listing: Listing = {}
     beyond: list[str] = []
     pending = [scope]
@@ -115,7 +115,7 @@ def scan(root: str, scope: str, view: View) -> tuple[Listing, list[str]]:
             listing[directory] = Folder({}, {}, set(), error.strerror)
             continue
         for child in below:
-            (pending if scope_of(child, view.patterns) == scope else beyond).append(child)
+            (pending if whole or scope_of(child, view.patterns) == scope else beyond).append(child)
     return listing, beyond
 
 
@@ -132,12 +132,11 @@ def is_visible(root: str, directory: str, view: View) -> bool:
 
 
 def digest(listing: Listing) -> str:
-    """Changes whenever anything that discovery looks at does; empty for an empty listing."""
+    """Changes whenever anything that discovery looks at does; empty if there is no such thing."""
     content = [
-        (path, sorted(folder.files.items()), sorted(folder.links.items()), others, folder.error)
+        (path, sorted(folder.files.items()), sorted(folder.links.items()), folder.error)
         for path, folder in sorted(listing.items())
-        if (others := sorted(n for n in folder.others if not n.endswith(STORE_SUFFIX)))
-        or any((folder.files, folder.links, folder.error))
+        if folder.files or folder.links or folder.error
     ]
     # Version 2 has no back-references, so equal values give equal bytes.
     return hashlib.blake2b(marshal.dumps(content, 2), digest_size=12).hexdigest() if content else ""

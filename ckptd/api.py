@@ -1,0 +1,136 @@
+"""The Python interface. Heavy modules, torch above all, are imported by the calls that need them."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ckptd.checkpoint import Checkpoint
+from ckptd.errors import NoCheckpoint
+
+if TYPE_CHECKING:
+    from ckptd.findings import Request
+    from ckptd.loading import MapLocation
+
+StrPath = str | os.PathLike[str]
+Source = Checkpoint | StrPath
+
+
+def latest(dir: StrPath = ".", *, series: str | None = None, wait: float = 0.0) -> Checkpoint:
+    """The newest good checkpoint, waiting up to `wait` seconds for one. Raises NoCheckpoint."""
+    from ckptd.queries.answering import Question, answer
+
+    return Checkpoint(**answer(Path(dir), Question("latest", series=series), wait).checkpoint)
+
+
+def best(dir: StrPath = ".", *, series: str | None = None) -> Checkpoint:
+    """The good checkpoint with the best score. Raises NoCheckpoint."""
+    from ckptd.queries.answering import Question, answer
+
+    return Checkpoint(**answer(Path(dir), Question("best", series=series)).checkpoint)
+
+
+def checkpoints(dir: StrPath = ".", *, all: bool = False) -> list[Checkpoint]:
+    """Every checkpoint, good or not, oldest first. `all` adds the pruned and the deleted."""
+    from ckptd.queries.listing import inventory
+
+    return [Checkpoint(**each) for each in inventory(Path(dir), everything=all).checkpoints]
+
+
+def follow(
+    dir: StrPath = ".", *, existing: bool = False, timeout: float | None = None
+) -> Iterator[Checkpoint]:
+    """Each good checkpoint saved after this call, in order; with `existing`, earlier ones first.
+
+    It ends once `timeout` seconds pass with nothing new.
+    """
+    from ckptd.queries.following import Follower
+
+    follower = Follower(Path(dir).absolute(), existing=existing)
+    return (Checkpoint(**each) for each in follower.checkpoints(timeout))
+
+
+def load(source: Source, map_location: "MapLocation" = "cpu") -> dict[str, Any]:
+    """The normalized dict of a checkpoint, a file, or a directory's latest. No code in it runs."""
+    from ckptd import loading
+
+    return loading.load(resolve(source), map_location)
+
+
+def load_into(
+    source: Source, model: Any, optimizer: Any = None, *, strict: bool = True
+) -> dict[str, Any]:
+    """Load into a model and optimizer, wrapped or not, or into dicts of them."""
+    from ckptd import loading
+
+    return loading.load_into(resolve(source), model, optimizer, strict=strict)
+
+
+def convert(
+    source: Source,
+    destination: StrPath,
+    *,
+    layout: str | None = None,
+    part: str | None = None,
+    dtype: str | None = None,
+    force: bool = False,
+) -> None:
+    """As `ckptd convert`. A non-finite checkpoint is converted with a warning."""
+    import warnings
+
+    from ckptd.conversion import export
+    from ckptd.conversion.statuses import label, sentence
+
+    request = resolve(source)
+    verdict = export.convert(
+        request, os.fspath(destination), layout=layout, part=part, dtype=dtype, force=force
+    )
+    if verdict.status != "ok":
+        warnings.warn(sentence(label(request), verdict.status, verdict.problem), stacklevel=2)
+
+
+def resolve(source: Source) -> "Request":
+    """The files to read for a source. A file stands for itself alone."""
+    if isinstance(source, Checkpoint):
+        from ckptd.queries.sources import request_for_checkpoint
+
+        return request_for_checkpoint(asdict(source))
+    path = os.fspath(source)
+    if os.path.isdir(path):
+        from ckptd.queries.sources import request_for_directory
+
+        return request_for_directory(Path(path))
+    if not os.path.exists(path):
+        raise NoCheckpoint(f"{path} does not exist{_instead(Path(path))}")
+
+    from ckptd.conversion.jobs import outline
+    from ckptd.discovery.lone import describe
+    from ckptd.findings import Request
+
+    name = os.path.basename(path)
+    step, epoch, metrics = describe(name, outline(path))
+    return Request(files={name: path}, step=step, epoch=epoch, metrics=metrics)
+
+
+def select(run: StrPath, *, last: int | None = None, best: int | None = None) -> "list[Request]":
+    from ckptd.queries import sources
+
+    return sources.select(Path(run), last, best)
+
+
+def _instead(path: Path) -> str:
+    from difflib import get_close_matches
+
+    names = [each.name for each in path.parent.glob("[!.]*")]
+    close = get_close_matches(path.name, names, cutoff=0.3)
+    return f"; {path.parent} has {', '.join(close)}" if close else ""
+
+
+def tensorboard_directory(directory: Path) -> Path:
+    from ckptd.queries.answering import site_of
+
+    site = site_of(directory)
+    if not site.store or not (curves := site.store / "tensorboard").is_dir():
+        raise NoCheckpoint(f"{directory} has no curves yet; `ckptd watch {directory}` writes them")
+    return curves / site.top if (curves / site.top).is_dir() else curves

@@ -1,0 +1,33 @@
+"""What the commands on trees share: their arguments, and plain output."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ckptd.text import printable
+
+PATH = click.Path(path_type=Path, readable=False)
+directory_argument = click.argument("directory", metavar="[DIR]", default=".", type=PATH)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def show(line: str) -> None:
+    click.echo(printable(line))
+
+
+def show_styled(lines: Iterable[str]) -> None:
+    """For lines whose text is already printable. Click drops colour when piped."""
+    for line in lines:
+        click.echo(line, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def warn(line: str) -> None:
+    click.echo(f"ckptd: {printable(line)}", err=True)
+
+
+def show_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))

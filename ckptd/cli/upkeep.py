@@ -1,0 +1,139 @@
+"""`ckptd prune`, `restore`, `pin`, `unpin` and `rollback`."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ckptd.cli.options import RULES, setting_options
+from ckptd.cli.output import PATH, json_option, show, show_json, show_styled, warn
+from ckptd.cli.tables import table_lines
+from ckptd.errors import CkptdError
+from ckptd.queries import upkeep
+from ckptd.text import cause, counted, size_text
+
+paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+
+
+@click.command("prune")
+@click.argument("directory", metavar="DIR", type=PATH)
+@setting_options(*RULES)
+@click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
+@click.option("--empty-trash", is_flag=True, help="Then delete all that is in the trash, for good.")
+@json_option
+def prune_command(
+    directory: Path, given: dict[str, Any], dry_run: bool, empty_trash: bool, as_json: bool
+) -> None:
+    """Move what no rule keeps into the trash, and say why the rest stays.
+
+    \b
+    Example:
+      ckptd prune runs --keep-last 3 --dry-run
+    """
+    parts = upkeep.prune(directory, given, dry_run=dry_run, empty_trash=empty_trash)
+    checkpoints = [checkpoint for part in parts for checkpoint in part.checkpoints]
+    for problem in (problem for part in parts for problem in part.problems):
+        warn(problem)
+    if as_json:
+        show_json(checkpoints)
+        return
+    count = sum(checkpoint["status"] == "pruned" for checkpoint in checkpoints)
+    if dry_run:
+        checkpoints = [
+            c | {"status": "would prune"} if c["status"] == "pruned" else c for c in checkpoints
+        ]
+    show_styled([*table_lines(checkpoints, {}), ""] if checkpoints else [])
+    freed = size_text(sum(part.freed for part in parts))
+    share = f"{count} of {counted(len(checkpoints), 'checkpoint')}"
+    if dry_run:
+        show(f"Would prune {share}, which frees {freed}. Nothing was changed.")
+    elif count and not empty_trash:
+        show(
+            f"Pruned {share}. That frees {freed} once the trash expires; until then, `ckptd restore PATH` brings one back."
+        )
+    else:
+        show(f"Pruned {share}.")
+    if empty_trash:
+        purged = size_text(sum(part.purged for part in parts))
+        show(f"{'Would empty' if dry_run else 'Emptied'} the trash, which frees {purged}.")
+
+
+def _for_each(paths: Sequence[Path], act: Callable[[Path], str]) -> None:
+    """One wrong path does not stop the others."""
+    status = 0
+    for path in paths:
+        try:
+            show(act(path))
+        except (CkptdError, OSError) as error:
+            warn(cause(error))
+            status = 1
+    sys.exit(status)
+
+
+@click.command("restore")
+@paths_argument
+def restore_command(paths: tuple[Path, ...]) -> None:
+    """Bring pruned checkpoints back from the trash, and pin them.
+
+    PATH is where the trainer wrote it. The rest of its save comes back too.
+
+    \b
+    Example:
+      ckptd restore runs/vae/weights_1.pth
+    """
+    restored: set[str] = set()
+
+    def act(path: Path) -> str:
+        if str(path.resolve()) in restored:
+            return f"{path} came back with the rest of its save"
+        restored.update(files := upkeep.restore(path))
+        return f"restored and pinned {', '.join(files)}"
+
+    _for_each(paths, act)
+
+
+@click.command("pin")
+@paths_argument
+def pin_command(paths: tuple[Path, ...]) -> None:
+    """Keep checkpoints whatever the rules say.
+
+    \b
+    Example:
+      ckptd pin runs/vae/weights_3.pth
+    """
+    _for_each(paths, lambda path: f"pinned {upkeep.pin(path)}")
+
+
+@click.command("unpin")
+@paths_argument
+def unpin_command(paths: tuple[Path, ...]) -> None:
+    """Leave pinned checkpoints to the rules again.
+
+    \b
+    Example:
+      ckptd unpin runs/vae/weights_3.pth
+    """
+    _for_each(
+        paths, lambda path: f"unpinned {path}" if upkeep.unpin(path) else f"{path} was not pinned"
+    )
+
+
+@click.command("rollback")
+@click.argument("run", metavar="RUN", type=PATH)
+@click.option("--to", metavar="PATH", type=PATH, help="Go back to this one, not the latest good.")
+def rollback_command(run: Path, to: Path | None) -> None:
+    """Trash the saves after the latest good one, for trainers that resume from the newest file.
+
+    \b
+    Example:
+      ckptd rollback runs/vae --to runs/vae/weights_4.pth
+    """
+    trashed, notes = upkeep.rollback(run, to)
+    for path in trashed:
+        show(f"moved {path} to the trash")
+    if not trashed:
+        show("nothing was moved to the trash")
+    for note in notes:
+        warn(note)

@@ -1,0 +1,75 @@
+"""`ckptd watch`."""
+
+import logging
+import os
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ckptd import config
+from ckptd.cli.options import setting_options
+from ckptd.cli.output import PATH
+from ckptd.errors import UsageError
+from ckptd.store.site import locate
+
+
+class _JournalFormat(logging.Formatter):
+    """The journal stamps each line itself, and takes its priority from a prefix."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        priority = (
+            3 if record.levelno > logging.WARNING else 4 if record.levelno > logging.INFO else 6
+        )
+        return f"<{priority}>{super().format(record)}"
+
+
+def _start_logging(*, stamped: bool) -> None:
+    handler = logging.StreamHandler()
+    stream = os.fstat(sys.stderr.fileno())
+    if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
+        handler.setFormatter(_JournalFormat())
+    elif stamped:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log = logging.getLogger("ckptd")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+@click.command("watch")
+@click.argument("directories", metavar="DIR...", nargs=-1, type=PATH)
+@click.option("--once", is_flag=True, help="Do one complete pass, evaluation included, and exit.")
+@click.option("--config", "config_file", metavar="FILE", type=PATH, help="Read this TOML config.")
+@setting_options()
+def watch_command(
+    directories: tuple[Path, ...], once: bool, config_file: Path | None, given: dict[str, Any]
+) -> None:
+    """Check, convert, evaluate, plot and prune the checkpoints that appear under DIR.
+
+    Without a keep rule none of the trainer's files is removed.
+
+    \b
+    Example:
+      ckptd watch runs --keep-last 3 --eval eval.py
+    """
+    _start_logging(stamped=not once)
+    configured = partial(config.roots, directories, config_file, given)
+    roots = configured()
+    for directory in directories:
+        # One that has a store is only away, which the daemon reports and waits out.
+        if not directory.is_dir() and (directory.exists() or not locate(directory).store):
+            raise UsageError(
+                f"{directory} {'is not a directory' if directory.exists() else 'does not exist'}"
+            )
+    if once:
+        from ckptd.daemon.once import run_once
+
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        sys.exit(0 if run_once(roots) else 1)
+    from ckptd.daemon.service import Service
+
+    Service(configured).run(roots)

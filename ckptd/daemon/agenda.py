@@ -1,0 +1,103 @@
+"""Work that is waiting to be done, and the threads that do it."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable
+from itertools import count
+from typing import NamedTuple
+
+
+class _Task(NamedTuple):
+    ready: float
+    priority: float
+    work: Callable[[], None]
+
+
+class Agenda:
+    """Tasks in lanes, each lane with its own threads. Times are monotonic.
+
+    A task that is added while it waits is done once. One that is added while it runs is done
+    again afterwards, never beside itself.
+    """
+
+    def __init__(self, lanes: dict[str, Callable[[], int]]) -> None:
+        self._widths = lanes
+        self._changed = threading.Condition()
+        self._waiting: dict[str, dict[Hashable, _Task]] = {lane: {} for lane in lanes}
+        self._running: dict[tuple[str, Hashable], float] = {}
+        self._threads: Counter[str] = Counter()
+        self._sequence = count()
+        self._closed = False
+
+    def add(
+        self,
+        lane: str,
+        key: Hashable,
+        work: Callable[[], None],
+        *,
+        delay: float = 0.0,
+        priority: float | None = None,
+    ) -> None:
+        """The lowest priority goes first; by default, that is the order of adding."""
+        with self._changed:
+            order = next(self._sequence) if priority is None else priority
+            task = _Task(time.monotonic() + delay, order, work)
+            earlier = self._waiting[lane].get(key)
+            if earlier is None or task.ready < earlier.ready:
+                self._waiting[lane][key] = task
+            busy = sum(each == lane for each, _ in self._running)
+            if self._threads[lane] < min(self._widths[lane](), busy + len(self._waiting[lane])):
+                self._threads[lane] += 1
+                threading.Thread(target=self._serve, args=(lane,), name=lane, daemon=True).start()
+            self._changed.notify_all()
+
+    def _serve(self, lane: str) -> None:
+        while taken := self._take(lane):
+            key, task = taken
+            try:
+                task.work()
+            finally:
+                with self._changed:
+                    del self._running[lane, key]
+                    self._changed.notify_all()
+
+    def _take(self, lane: str) -> tuple[Hashable, _Task] | None:
+        with self._changed:
+            while not self._closed:
+                now, waiting = time.monotonic(), self._waiting[lane]
+                free = [key for key in waiting if (lane, key) not in self._running]
+                if ready := [key for key in free if waiting[key].ready <= now]:
+                    key = min(ready, key=lambda each: waiting[each].priority)
+                    self._running[lane, key] = now
+                    return key, waiting.pop(key)
+                soonest = min((waiting[key].ready for key in free), default=None)
+                self._changed.wait(soonest and min(soonest - now, threading.TIMEOUT_MAX))
+        return None
+
+    def backlog(self, lane: str) -> int:
+        """How many of a lane's tasks are running, or could be."""
+        with self._changed:
+            now = time.monotonic()
+            ready = {key for key, task in self._waiting[lane].items() if task.ready <= now}
+            return len(ready | {key for each, key in self._running if each == lane})
+
+    def longest_running(self, lane: str) -> float:
+        with self._changed:
+            now = time.monotonic()
+            starts = [start for (each, _), start in self._running.items() if each == lane]
+            return now - min(starts, default=now)
+
+    def wait_until_idle(self, seconds: float) -> bool:
+        """Tasks that are put off to a later time do not count."""
+
+        def is_idle() -> bool:
+            return not self._running and (self._closed or not any(map(self.backlog, self._waiting)))
+
+        with self._changed:
+            return self._changed.wait_for(is_idle, seconds)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()

@@ -1,0 +1,63 @@
+"""What is wrong with a root as a whole: told once, and kept in the store for `status`."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from ckptd.daemon.announcing import Announcer, say
+from ckptd.errors import CkptdError
+from ckptd.records import Problem
+from ckptd.store.store import Store
+
+
+class Conditions:
+    def __init__(self, root: Path, announcer: Announcer) -> None:
+        self._root, self._announcer = root, announcer
+        self._lock = threading.Lock()
+        self._current: dict[str, Problem] = {}
+        self._place: tuple[Store, str] | None = None
+        self._is_saved = True
+
+    def keep_in(self, store: Store, top: str) -> None:
+        """Take up what an earlier process has already told, and retry a failed write."""
+        with self._lock:
+            if self._place is None:
+                self._is_saved = not self._current
+                self._current = {p.key: p for p in store.conditions(top)} | self._current
+            self._place = store, top
+            self._save()
+
+    @property
+    def problems(self) -> list[Problem]:
+        with self._lock:
+            return [problem for problem in self._current.values() if problem.kind != "notice"]
+
+    def has(self, key: str) -> bool:
+        return key in self._current
+
+    def set(self, problem: Problem) -> None:
+        with self._lock:
+            before = self._current.get(problem.key)
+            if before is None or (before != problem and problem.kind == "problem"):
+                self._announcer.tell(self._root, problem)
+            if before is None or problem.kind != "disk_low":
+                self._current[problem.key] = problem
+                self._is_saved &= before == problem
+                self._save()
+
+    def clear(self, key: str, relief: str | None = None) -> bool:
+        with self._lock:
+            if self._current.pop(key, None) is None:
+                return False
+            if relief:
+                say(relief)
+            self._is_saved = False
+            self._save()
+            return True
+
+    def _save(self) -> None:
+        if self._place and not self._is_saved:
+            store, top = self._place
+            with suppress(OSError, CkptdError):  # The condition may be that nothing can be written.
+                store.write_conditions(top, list(self._current.values()))
+                self._is_saved = True

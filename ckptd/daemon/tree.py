@@ -1,0 +1,87 @@
+"""A tree as one process works on it: its store, its catalog, its reader and its clock."""
+
+import errno
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from ckptd.daemon.readers import Reader
+from ckptd.discovery.scan import Listing, digest, stores_in
+from ckptd.errors import CatalogLost, StoreError
+from ckptd.records import Policy
+from ckptd.store import codec
+from ckptd.store.catalog import Catalog, Freshness
+from ckptd.store.site import Site
+from ckptd.store.store import Store
+from ckptd.text import printable
+
+T = TypeVar("T")
+log = logging.getLogger("ckptd")
+
+_FULL_SECONDS = 20.0
+
+
+class Tree:
+    """Unless it `writes`, the catalog is a scratch one in memory and nothing on disk changes."""
+
+    def __init__(
+        self, site: Site, reader: Reader, *, writes: bool, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.site = site
+        self.reader = reader
+        self.clock = clock
+        self.store = Store(site.store) if site.store else None
+        self.writes = writes and self.store is not None
+        self.nested: set[str] = set()
+        # A write was refused for lack of space; spare copies wait until this monotonic time.
+        self.full_until = 0.0
+        if self.store and self.writes and not self.store.is_writable:
+            raise StoreError(f"{self.store.path} is not writable for you")
+        self.catalog = self._open_catalog()
+
+    def _open_catalog(self) -> Catalog:
+        if not self.store:
+            return Catalog(None)
+        if self.writes:
+            return self.store.catalog
+        try:
+            return self.store.catalog.in_memory()
+        except (CatalogLost, OSError):
+            return self.store.blank_catalog()
+
+    @property
+    def writable(self) -> Store | None:
+        return self.store if self.writes else None
+
+    def policy_for(self, scope: str) -> Policy:
+        return codec.typed(self.site.policy_for(scope), Policy)
+
+    def note(self, error: OSError) -> None:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            self.full_until = time.monotonic() + _FULL_SECONDS
+
+    def mending(self, work: Callable[[], T]) -> T:
+        """Do the work, and do it again on a rebuilt catalog if this one proves to be lost."""
+        for distrust in (False, True):
+            try:
+                return work()
+            except CatalogLost as error:
+                if not self.store:
+                    raise
+                if not self.writes:
+                    self.catalog = self.store.blank_catalog()
+                elif self.store.mend(distrust=distrust) and self.catalog.freshness():
+                    log.warning("%s", printable(f"{error}; rebuilding it from the files"))
+        return work()
+
+    def survey(self, top: str | None = None) -> Iterator[tuple[str, str, Listing, Freshness]]:
+        """Each scope that has files or once had, with its key and what the catalog has of it."""
+        known = self.mending(lambda: self.catalog.freshness())
+        for scope, listing in self.site.survey(top):
+            self.nested.update(stores_in(listing))
+            if scope in known or digest(listing):
+                yield scope, self.site.key(scope, listing), listing, known.pop(scope, Freshness())
+        for scope in (scope for scope in known if self.site.covers(scope, top)):
+            listing = self.site.scan(scope)
+            yield scope, self.site.key(scope, listing), listing, known[scope]

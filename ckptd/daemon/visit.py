@@ -1,0 +1,179 @@
+"""One scope's records, held under its lock from loading to commit."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ckptd.daemon.looking import Look
+from ckptd.daemon.summary import answers_of, usage_of
+from ckptd.daemon.tree import Tree
+from ckptd.records import Pointer, Problem, Record, Trashed
+from ckptd.retention import plan as planning
+from ckptd.retention.aging import still_needed
+from ckptd.retention.plan import Plan, Pointers
+from ckptd.store import codec
+from ckptd.store.catalog import Row
+from ckptd.store.trash import Trash
+
+
+class State(Struct, omit_defaults=True):
+    """What a scope remembers beside its records.
+
+    `reading` is the settings that its verdicts were reached under, `rules` those that each series
+    was last pruned by, and `plotted` the stamps of the other files that are in its curves.
+    """
+
+    reading: tuple[str | None, tuple[str, ...]] = (None, ())
+    rules: dict[str, str] = {}
+    plotted: dict[str, tuple[int, int, int, int]] = {}
+    problems: list[Problem] = []
+    announced: list[str] = []
+
+
+class Visit:
+    def __init__(self, tree: Tree, scope: str) -> None:
+        self.tree, self.scope = tree, scope
+        self.policy = tree.policy_for(scope)
+        self.store = tree.writable
+        self.trash = Trash(tree.store, scope) if tree.store else None
+        self.look = Look(tree, scope)
+        self.failures: list[OSError] = []
+        self.problems: list[Problem] = []
+        self.is_blind = False
+
+        state = tree.catalog.column("state", scope).get(scope)
+        self._known = state is not None
+        self.state = codec.typed(state or {}, State)
+        self._stored: dict[str, tuple[Record, bool]] = {}
+        self.records: dict[str, Record] = {}
+        self.recall(tree.catalog.records(scope), archived=False)
+        self.is_rebuilt = not self._known and self._seed()
+        self._forget_missing_copies()
+
+    @property
+    def now(self) -> float:
+        return self.tree.clock()
+
+    @property
+    def all(self) -> list[Record]:
+        return list(self.records.values())
+
+    def recall(self, bodies: Iterable[Any], *, archived: bool) -> None:
+        for record in (codec.typed(body, Record) for body in bodies):
+            if record.id not in self._stored:
+                self.records[record.id] = record
+                self._stored[record.id] = record, archived
+
+    def update(self, *records: Record) -> None:
+        self.records.update((record.id, record) for record in records)
+
+    def _seed(self) -> bool:
+        """Take pins, the best and the trash from their own files. True if the catalog was lost."""
+        ledger = self.tree.store.ledger(self.scope) if self.tree.store else None
+        if ledger is None or not self.trash:
+            return False
+        self.update(*(replace(record, rebuilt=True) for record in ledger))
+        for record in self.trash.manifests():
+            trashed = record.trashed or Trashed(self.now)
+            if trashed.moving == "out" or self.trash.holds(record):
+                self.update(
+                    replace(record, trashed=replace(trashed, moving=trashed.moving or "in"))
+                )
+        settings = self.policy.settings
+        self.state.reading = settings.model_key, settings.ignore_nonfinite
+        return True
+
+    def copy_of(self, record: Record) -> Path | None:
+        if not record.copy:
+            return None
+        return (self.tree.store.path if self.tree.store else Path()) / record.copy.path
+
+    def _forget_missing_copies(self) -> None:
+        for record in self.all:
+            if record.copy and (copy := self.copy_of(record)):
+                try:
+                    is_whole = os.stat(copy).st_size == record.copy.size
+                except (FileNotFoundError, NotADirectoryError, PermissionError):
+                    is_whole = False
+                if not is_whole:
+                    self.update(replace(record, copy=None))
+
+    def plan(self, *, holds: bool = True, records: list[Record] | None = None) -> Plan:
+        far = [
+            pointer
+            for scope, body in self.tree.catalog.column("pointers").items()
+            if scope != self.scope
+            for pointer in codec.typed(body, list[Pointer])
+        ]
+        policy = self.policy if holds else replace(self.policy, holds=False)
+        pointers = Pointers(self.look.pointers, far)
+        return planning.plan(records or self.all, policy, pointers, self.now)
+
+    @contextmanager
+    def tolerating(self) -> Iterator[None]:
+        """Note a failed write and go on, as what follows may be what frees the space."""
+        try:
+            yield
+        except OSError as error:
+            self.note(error)
+
+    def note(self, error: OSError) -> None:
+        self.failures.append(error)
+        self.tree.note(error)
+
+    @property
+    def key(self) -> str:
+        return self.tree.site.key(self.scope, self.look.listing)
+
+    def commit(self, **columns: Any) -> None:
+        """Store what has changed. Answers count as stale until the next `publish`."""
+        needed = still_needed(self.all)
+        stored = {key: (record, key not in needed) for key, record in self.records.items()}
+        rows: list[tuple[str, Row | None]] = [
+            (key, Row(record.save.anchors[0], archived, codec.plain(record)))
+            for key, (record, archived) in stored.items()
+            if self._stored.get(key) != (record, archived)
+        ]
+        rows += [(key, None) for key in self._stored.keys() - stored.keys()]
+        outlines, state = self.look.changes(), codec.as_stored(self.state)
+        outdated = {"answered": None, "settled": None} if rows or outlines else {}
+        columns = outdated | {"state": state} | columns
+        if rows or outlines or not self.tree.catalog.has(self.scope, columns):
+            self.tree.catalog.commit(self.scope, columns, rows, outlines, known=self._known)
+        self._stored, self._known = stored, True
+
+    def publish(self, **columns: Any) -> Plan:
+        """Commit, with the answers that queries read and the ledger that outlives the catalog."""
+        reasons = self.plan()
+        answers = answers_of(self.scope, self.all, self.policy, reasons, self.look.problems)
+        published = {
+            "answered": None if self.is_blind else self.key,
+            "answers": answers or None,
+            "usage": codec.plain(usage_of(self.all, self.policy)) if self.records else None,
+            "pointers": codec.plain(self.look.exported) or None,
+        }
+        self.commit(**published | columns)
+        if self.store and self.records:
+            self.store.write_ledger(self.scope, _irreplaceable(self.all, reasons))
+        return reasons
+
+
+def _irreplaceable(records: list[Record], reasons: Plan) -> list[Record]:
+    kinds = planning.PINNED, planning.BEST, planning.LATEST, planning.EARLIER_ATTEMPT
+    return [
+        record
+        for record in records
+        if planning.has_reason(record, reasons, *kinds)
+        or (record.place in ("replaced", "gone") and record.copy and record.id in reasons)
+    ]
+
+
+@contextmanager
+def visiting(tree: Tree, scope: str, *, wait: bool = True) -> Iterator[Visit]:
+    with tree.writable.locked(scope, wait=wait) if tree.writable else nullcontext():
+        yield Visit(tree, scope)

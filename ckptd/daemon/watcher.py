@@ -1,0 +1,259 @@
+"""One watched root: finds the scopes that changed, and has each tended and evaluated."""
+
+import errno
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from ckptd.daemon import space, stores
+from ckptd.daemon.advice import advise
+from ckptd.daemon.agenda import Agenda
+from ckptd.daemon.announcing import Announcer
+from ckptd.daemon.conditions import Conditions
+from ckptd.daemon.holding import Hold
+from ckptd.daemon.looking import note_pointers
+from ckptd.daemon.readers import WORKERS, Reader, WorkerReader
+from ckptd.daemon.scoring import Scoring, clear_evaluator_conditions
+from ckptd.daemon.summary import total
+from ckptd.daemon.tending import Outcome, tend
+from ckptd.daemon.tree import Tree
+from ckptd.daemon.visit import visiting
+from ckptd.discovery.scan import is_visible
+from ckptd.errors import CkptdError, Stopping
+from ckptd.evaluation.scorer import Scorer
+from ckptd.paths import join
+from ckptd.records import Problem
+from ckptd.reporting.alerts import Alerts
+from ckptd.settings import Settings
+from ckptd.text import cause
+from ckptd.workers.cluster import connect
+
+log = logging.getLogger("ckptd")
+
+_OUTAGE = "outage"
+_FAILED = "failed "
+_RETRY_SECONDS = 5.0
+_SPACE_SECONDS = 1.0
+
+
+class Watcher:
+    """`live` is a daemon, as opposed to `--once`. Construction only checks the settings."""
+
+    def __init__(
+        self,
+        directory: Path,
+        settings: Settings,
+        *,
+        live: bool,
+        reader: Reader | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.directory, self.settings, self._live = directory, settings, live
+        self._alerts = Alerts(settings)
+        self._cluster = connect(settings)
+        self._reader = reader or WorkerReader(self._cluster)
+        self._announcer = Announcer(self._alerts)
+        self.conditions = Conditions(directory, self._announcer)
+        self._hold = Hold(directory, settings, self._reader, live=live, clock=clock)
+        self._scoring: Scoring | None = None
+        self.agenda = Agenda(
+            {
+                "survey": lambda: 1,
+                "space": lambda: 1,
+                "tend": lambda: WORKERS,
+                "score": lambda: self._scoring.scorer.capacity if self._scoring else 0,
+            }
+        )
+        if settings.evaluates:
+            scorer = Scorer(settings, self._cluster)
+            self._scoring = Scoring(
+                scorer, self._hold, self.conditions, self._add_scoring, self._revisit, live=live
+            )
+        self._had_saves = False
+        self._is_stopping = False
+        self._was_refused = False
+        self._failed = False
+
+    def start(self) -> None:
+        """Take the tree. Raises AlreadyWatched or StoreError."""
+        try:
+            self._tree()
+        except OSError as error:
+            self._fail("start", error)
+        if not self._scoring:
+            clear_evaluator_conditions(self.conditions)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether ckptd could not do its own work, as opposed to having met bad checkpoints."""
+        evaluator_failed = self._scoring is not None and self._scoring.has_failed
+        return self._failed or evaluator_failed or self.conditions.has(_OUTAGE)
+
+    def rescan(self, top: str | None = None, *, thorough: bool = False) -> None:
+        """`thorough` also takes up what an earlier process left unfinished."""
+        self._add("survey", ("survey", top, thorough), partial(self._survey, top, thorough))
+
+    def changed(self, directory: str, deep: bool) -> None:
+        """An event's hint; `directory` is relative to the watched one."""
+        self._add("survey", ("hint", directory, deep), partial(self._follow_hint, directory, deep))
+
+    def _follow_hint(self, directory: str, deep: bool) -> None:
+        tree = self._tree()
+        site = tree.site
+        path = join(site.top, directory)
+        if deep or not tree.store or self.conditions.has(_OUTAGE):
+            self._survey(path if tree.store and not self.conditions.has(_OUTAGE) else None, False)
+        elif is_visible(str(site.root), path, site.view_for(path)):
+            self._revisit(site.scope_of(path))
+
+    def _tree(self) -> Tree:
+        tree = self._hold.tree()
+        if tree.store:
+            self.conditions.keep_in(tree.store, tree.site.top)
+        return tree
+
+    def _is_out(self, tree: Tree) -> bool:
+        """A root that vanishes or comes back empty is an outage, and nothing is forgotten."""
+        if not tree.site.is_empty:
+            if self.conditions.clear(_OUTAGE, f"{self.directory} is back"):
+                self.rescan(thorough=True)
+            return False
+        remembers = (
+            self._had_saves or total(tree.mending(lambda: space.usages(tree)).values()).checkpoints
+        )
+        if remembers or not self.directory.is_dir():
+            state = "is empty" if self.directory.is_dir() else "is missing"
+            message = f"{self.directory} {state}. Nothing is pruned or forgotten; is it mounted?"
+            self.conditions.set(Problem(_OUTAGE, "outage", message))
+        return True
+
+    def _survey(self, top: str | None, thorough: bool) -> None:
+        if self._scoring:
+            self._scoring.follow_edits()
+        if self._is_out(tree := self._tree()):
+            return
+        now, stale, has_saves = tree.clock(), [], False
+        for scope, key, listing, known in tree.survey(top):
+            if known.settled != key:
+                stale.append(scope)
+                if not tree.store or (known.answered is None and known.due is None):
+                    has_saves |= bool(tree.mending(partial(note_pointers, tree, scope, listing)))
+            elif (known.unfinished and thorough) or (known.due is not None and known.due <= now):
+                stale.append(scope)
+            elif known.due is not None and thorough:
+                self._revisit(scope, delay=known.due - now)
+        if not tree.store:
+            if not has_saves and not stores.inner_stores(tree):
+                return
+            self._hold.with_store()
+            tree, thorough = self._tree(), True
+        self._had_saves = True
+        if tree.mending(lambda: stores.adopt_all(tree)):
+            self.rescan(thorough=True)
+            return
+        for scope in stale:
+            self._revisit(scope)
+        if top is None:
+            self._add("space", "space", self._mind_space)
+
+    def _revisit(self, scope: str | None, delay: float = 0.0) -> None:
+        if scope is None:
+            self.rescan(thorough=True)
+        elif self._live or delay <= 0:
+            self._add("tend", scope, partial(self._tend, scope), delay=delay)
+
+    def _tend(self, scope: str) -> None:
+        if scope == "." and self._tree().mending(self._hold.keep_store_clear):
+            self.rescan(thorough=True)
+        tree = self._tree()
+        if self._is_out(tree) or not (curves := self._hold.curves) or not tree.store:
+            return
+
+        def one_pass() -> Outcome:
+            with visiting(tree, scope) as visit:
+                return tend(visit, curves, self._announcer)
+
+        outcome = tree.mending(one_pass)
+        if self._scoring:
+            self._scoring.queue(scope, outcome.waiting)
+        if outcome.due is not None:
+            self._revisit(scope, outcome.due - tree.clock())
+        self._add("space", "space", self._mind_space, delay=_SPACE_SECONDS * self._live)
+        if outcome.failures:
+            raise outcome.failures[0]
+
+    def _mind_space(self) -> None:
+        tree = self._tree()
+        if not tree.store or self.conditions.has(_OUTAGE):
+            return
+        refused, self._was_refused = self._was_refused, False
+        if problem := space.shortage(
+            tree, total(tree.mending(lambda: space.usages(tree)).values())
+        ):
+            self.conditions.set(problem)
+        elif self.conditions.clear("disk", f"the disk of {self.directory} has room again"):
+            self.rescan(thorough=True)
+        tree.mending(lambda: space.relieve(tree, refused=refused))
+        if not self.agenda.backlog("tend"):
+            tree.mending(lambda: advise(tree, self.conditions))
+
+    def _add_scoring(
+        self, key: object, work: Callable[[], None], delay: float, priority: float
+    ) -> None:
+        self._add("score", key, work, delay=delay, priority=priority, name="evaluation")
+
+    def _add(
+        self,
+        lane: str,
+        key: object,
+        work: Callable[[], None],
+        *,
+        delay: float = 0.0,
+        priority: float | None = None,
+        name: str | None = None,
+    ) -> None:
+        name = name or (f"the pass over {key}" if lane == "tend" else f"the {lane} check")
+
+        def guarded() -> None:
+            try:
+                work()
+                self.conditions.clear(_FAILED + name)
+            except Stopping:
+                pass
+            except Exception as error:
+                if not self._is_stopping:
+                    self._fail(name, error)
+                if self._live and lane != "survey":
+                    self.agenda.add(lane, key, guarded, delay=_RETRY_SECONDS, priority=priority)
+
+        self.agenda.add(lane, key, guarded, delay=delay, priority=priority)
+
+    def _fail(self, name: str, error: Exception) -> None:
+        self._failed = True
+        key = _FAILED + ("the survey check" if name == "start" else name)
+        if not isinstance(error, OSError | CkptdError) and not self.conditions.has(key):
+            log.error("this is a bug in ckptd:", exc_info=error)
+        if not self._live:
+            self.conditions.clear(key)  # Each failed run says why.
+        if not self.conditions.has(key):
+            message = f"{name} failed, and is tried again; nothing is lost. {cause(error)}"
+            self.conditions.set(Problem(key, "problem", message))
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            self._was_refused = not self.conditions.has("disk")
+            if name != "the space check":
+                self._add("space", "space", self._mind_space)
+
+    def stop(self, deadline: float) -> None:
+        """`deadline` is monotonic. Work in progress is dropped, and done again by the next daemon."""
+        self._is_stopping = True
+        self.agenda.close()
+        self._reader.close()
+        if self._scoring:
+            self._scoring.close()
+        if self._cluster:
+            self._cluster.shutdown(wait=False, cancel_futures=True)
+        self.agenda.wait_until_idle(max(0.0, deadline - time.monotonic()) / 2)
+        self._alerts.close(max(0.0, deadline - time.monotonic()))
+        self._hold.release()

@@ -1,0 +1,91 @@
+"""`follow`: each new good checkpoint, in order."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ckptd.daemon.summary import described
+from ckptd.daemon.visit import Visit
+from ckptd.errors import NoCheckpoint
+from ckptd.queries.answering import POLL_SECONDS, absolute, site_of
+from ckptd.queries.listing import below_top
+from ckptd.queries.opening import Opened, querying
+from ckptd.queries.verifying import with_copy
+from ckptd.records import WHOLE, Record
+
+
+class Follower:
+    """What is there when this is made counts as seen, unless `existing` is set."""
+
+    def __init__(self, directory: Path, *, existing: bool) -> None:
+        self._directory = directory
+        self._seen: set[str] = set()
+        self._contents: set[tuple[str, str | None]] = set()
+        self._keys: dict[str, str] = {}
+        if not existing:
+            self._seen = {record.id for _, record in self._new(creates=False)}
+
+    def _new(self, *, creates: bool) -> list[tuple[str, Record]]:
+        """The unseen whole saves, in the scopes that have changed since the last call."""
+        site = site_of(self._directory)
+        keys = {scope: site.key(scope, listing) for scope, listing in site.survey()}
+        changed = [scope for scope, key in keys.items() if self._keys.get(scope) != key]
+
+        def gather(opened: Opened) -> list[tuple[str, Record]]:
+            scopes = [
+                scope for scope in opened.scopes if scope in changed or opened.tree.site != site
+            ]
+            return [(scope, r) for scope in scopes for r in opened.visit(scope, self._unseen)]
+
+        with suppress(NoCheckpoint):
+            found = querying(site, gather, creates=creates) if changed else []
+            self._keys = keys
+            return sorted(
+                found,
+                key=lambda pair: (pair[1].save.mtime, not pair[1].save.position, pair[1].order),
+            )
+        return []
+
+    def _unseen(self, visit: Visit) -> list[Record]:
+        # A slow reader's next checkpoint may have been pruned meanwhile.
+        visit.recall(visit.tree.catalog.records(visit.scope, archived=True), archived=True)
+        return [
+            r for r in below_top(visit, visit.all) if r.status in WHOLE and r.id not in self._seen
+        ]
+
+    def _served(self, record_id: str, visit: Visit) -> dict[str, Any] | None:
+        visit.recall(visit.tree.catalog.record(visit.scope, record_id), archived=True)
+        if not (record := visit.records.get(record_id)):
+            return None
+        if record.status != "nonfinite" and (
+            record.place == "present" or record.trashed or record.copy
+        ):
+            record = with_copy(visit, record)
+        if record.status != "ok":
+            return None
+        self._seen.add(record.id)
+        content = record.save.run, record.digest
+        if not record.save.position and content in self._contents:
+            return None  # A twin of one that was yielded.
+        self._contents.add(content)
+        return absolute(visit.tree.site, described(record, visit.policy, visit.plan()))
+
+    def _serve(self, scope: str, record: Record, opened: Opened) -> dict[str, Any] | None:
+        return opened.visit(scope, partial(self._served, record.id))
+
+    def checkpoints(self, timeout: float | None) -> Iterator[dict[str, Any]]:
+        """Ends after `timeout` seconds with nothing new."""
+        last = time.monotonic()
+        while True:
+            for scope, record in self._new(creates=True):
+                with suppress(NoCheckpoint):
+                    serve = partial(self._serve, scope, record)
+                    if checkpoint := querying(site_of(self._directory), serve):
+                        yield checkpoint
+                        last = time.monotonic()
+            if timeout is not None and time.monotonic() - last >= timeout:
+                return
+            time.sleep(POLL_SECONDS)

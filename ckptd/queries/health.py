@@ -1,0 +1,109 @@
+"""`status`: whether all is well in a tree."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from ckptd.daemon import space
+from ckptd.daemon.ingest import check_new
+from ckptd.daemon.summary import Usage, total
+from ckptd.daemon.tending import take_stock
+from ckptd.daemon.tree import Tree
+from ckptd.daemon.visit import State, Visit
+from ckptd.errors import Outage
+from ckptd.paths import within
+from ckptd.queries.answering import site_of
+from ckptd.queries.opening import Opened, querying
+from ckptd.records import Problem
+from ckptd.store import codec, locks
+from ckptd.store.site import Site, inside
+from ckptd.store.store import Store
+
+
+def report(directory: Path) -> dict[str, Any]:
+    site = site_of(directory)
+    tops = [top for top in site.policies if within(site.top, top) or within(top, site.top)]
+    store = Store(site.store) if site.store else None
+    holders = (store.daemon(top) for top in tops) if store else ()
+    daemon = next(filter(None, holders), None) or locks.watcher_of(site.directory)
+    problems = [problem for top in tops for problem in store.conditions(top)] if store else []
+    try:
+        usage, behind, found = querying(
+            site, lambda opened: _survey(opened, beside_daemon=bool(daemon))
+        )
+        problems = [problem for problem in problems if problem.kind not in ("outage", "disk_low")]
+        problems += found
+    except Outage as error:
+        usage, behind = Usage(), 0
+        problems = [Problem("outage", "outage", str(error))]
+    if not daemon:
+        problems += _without_daemon(site, tops)
+    path = site.store or inside(site.root)
+    return {
+        "directory": str(site.directory),
+        "store": str(path),
+        "has_store": store is not None,
+        "tensorboard": str(Store(path).tensorboard),
+        "running": daemon is not None,
+        "daemon": daemon,
+        "ok": all(problem.kind == "notice" for problem in problems),
+        "checkpoints": usage.checkpoints,
+        "backlog": {"runs": behind, "unchecked": usage.unchecked, "unscored": usage.waiting},
+        "disk": {
+            "checkpoints": usage.originals,
+            "copies": usage.copies,
+            "trash": usage.trash,
+            "free": store.free_space() if store else None,
+        },
+        "problems": [_shown(site, problem) for problem in problems if problem.kind != "notice"],
+        "notices": [problem.message for problem in problems if problem.kind == "notice"],
+    }
+
+
+def _shown(site: Site, problem: Problem) -> dict[str, Any]:
+    return {
+        "kind": problem.kind,
+        "message": problem.message,
+        "run": problem.run,
+        "path": problem.path and str(site.root / problem.path),
+        "details": problem.details,
+    }
+
+
+def _without_daemon(site: Site, tops: list[str]) -> list[Problem]:
+    if not tops:
+        message = f"nothing watches {site.directory}; start with `ckptd watch`"
+    elif any(site.policies[top].get("live") for top in tops):
+        message = f"the daemon that watched {site.directory} is not running"
+    else:
+        return []
+    return [Problem("daemon", "problem", message)]
+
+
+def _survey(opened: Opened, *, beside_daemon: bool) -> tuple[Usage, int, list[Problem]]:
+    """A daemon's word is taken, so that a glance never waits for a conversion."""
+    if not beside_daemon or not opened.tree.store:
+        for scope in opened.scopes:
+            opened.visit(scope, _examine)
+    tree = opened.tree
+    usage = total(tree.mending(lambda: space.usages(tree)).values())
+    problems = tree.mending(lambda: _problems(tree))
+    problems += filter(None, [space.shortage(tree, usage)])
+    return usage, len(opened.stale) if beside_daemon else 0, problems
+
+
+def _examine(visit: Visit) -> None:
+    check_new(visit, copy=False)
+    visit.problems += [p for p in visit.state.problems if p.key.startswith("stuck")]
+    take_stock(visit)
+
+
+def _problems(tree: Tree) -> list[Problem]:
+    site, now = tree.site, time.time()
+    states = tree.catalog.column("state")
+    return [
+        problem
+        for scope in sorted(scope for scope in states if site.covers(scope))
+        for problem in codec.typed(states[scope], State).problems
+        if problem.after <= now and within(problem.path or problem.run or scope, site.top)
+    ]

@@ -1,0 +1,91 @@
+"""Opening a tree for a command, and bringing its catalog up to date with the files."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from ckptd.daemon import stores
+from ckptd.daemon.ingest import ingest
+from ckptd.daemon.looking import note_pointers
+from ckptd.daemon.pruning import finish_moves
+from ckptd.daemon.readers import Reader
+from ckptd.daemon.tree import Tree
+from ckptd.daemon.visit import Visit, visiting
+from ckptd.errors import StoreError
+from ckptd.queries.answering import all_answers, refuse_an_outage
+from ckptd.store.site import Site, locate
+from ckptd.store.store import Store
+
+T = TypeVar("T")
+
+
+class Opened:
+    """A tree, with the scopes below its top and those of them whose answers are stale.
+
+    With `writes` off, or a store that is not the user's, nothing on disk changes. `creates` makes
+    a store if there is none and there are checkpoints. A command that `insists` changes the tree
+    itself, and so fails where a query would fall back to reading.
+    """
+
+    def __init__(
+        self, site: Site, *, writes: bool = True, creates: bool = False, insists: bool = False
+    ) -> None:
+        may_write = insists or (writes and site.store is not None and Store(site.store).is_own)
+        self.tree = Tree(site, Reader(), writes=may_write)
+        self.scopes: list[str] = []
+        self.stale: list[str] = []
+        if site.is_empty:
+            refuse_an_outage(site, self.tree.mending(lambda: all_answers(self.tree.catalog)))
+        has_saves = self._survey()
+        # A query leaves the stores below as they are, as their daemons may be running.
+        self.has_inner_stores = bool(stores.inner_stores(self.tree))
+        if self.has_inner_stores and not insists:
+            self._read_only()
+        elif creates and not site.store and (has_saves or self.has_inner_stores):
+            self.tree = stores.with_store(self.tree)
+        if self.tree.mending(lambda: stores.adopt_all(self.tree)):
+            self._survey()
+            self.tree.nested.clear()
+
+    def _survey(self) -> bool:
+        has_saves = False
+        self.scopes, self.stale = [], []
+        for scope, key, listing, known in self.tree.survey():
+            self.scopes.append(scope)
+            if known.answered != key:
+                self.stale.append(scope)
+                if known.answered is None:
+                    has_saves |= bool(
+                        self.tree.mending(partial(note_pointers, self.tree, scope, listing))
+                    )
+        return has_saves
+
+    def _read_only(self) -> None:
+        if self.tree.writes:
+            nested = self.tree.nested
+            self.tree = Tree(self.tree.site, self.tree.reader, writes=False)
+            self.tree.nested = nested
+
+    def visit(self, scope: str, work: Callable[[Visit], T]) -> T:
+        """Do some work on a scope's records, once they match its files, and publish the result."""
+
+        def whole() -> T:
+            with visiting(self.tree, scope) as visit:
+                finish_moves(visit)
+                ingest(visit)
+                result = work(visit)
+                visit.publish()
+                return result
+
+        return self.tree.mending(whole)
+
+    def each(self, work: Callable[[Visit], T]) -> Iterator[T]:
+        return (self.visit(scope, work) for scope in sorted(self.scopes))
+
+
+def querying(site: Site, work: Callable[[Opened], T], *, creates: bool = False) -> T:
+    """A query that cannot write, be it to a full disk, answers from memory."""
+    with suppress(OSError, StoreError):
+        return work(Opened(site, creates=creates))
+    return work(Opened(locate(site.directory), writes=False))

@@ -1,0 +1,124 @@
+"""From a path that the user names to the files to read."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from ckptd.daemon.checking import request_for, request_now
+from ckptd.daemon.ingest import check_new
+from ckptd.daemon.looking import Look
+from ckptd.daemon.readers import Reader
+from ckptd.daemon.tree import Tree
+from ckptd.daemon.visit import Visit
+from ckptd.discovery.scan import Folder, View, scan
+from ckptd.discovery.scopes import may_be_checkpoint
+from ckptd.errors import NoCheckpoint, Truncated
+from ckptd.findings import Request
+from ckptd.paths import within
+from ckptd.queries.answering import Question, answer, site_of
+from ckptd.queries.opening import Opened, querying
+from ckptd.records import Record, Save
+from ckptd.retention.ranking import rank
+from ckptd.settings import Settings
+from ckptd.store.site import Site
+
+
+def _as_one_save(directory: Path) -> Save | None:
+    """The save, if the directory itself is one, such as `checkpoint-500`."""
+    if not may_be_checkpoint(directory.name, ()):
+        return None
+    listing, _ = scan(str(directory.parent), directory.name, View(), whole=True)
+    look = Look(Tree(Site(directory.parent, ".", None, {}), Reader(), writes=False), ".")
+    look.take({".": Folder({}, {}, set())} | listing)
+    return next((save for save in look.saves if save.anchors == (directory.name,)), None)
+
+
+def request_for_directory(directory: Path) -> Request:
+    """A checkpoint directory's files, or those of a run's latest."""
+    directory = Path(os.path.realpath(directory))
+    if save := _as_one_save(directory):
+        if save.fault and save.fault[0] == "incomplete":
+            raise Truncated(f"{directory} is incomplete: {save.fault[1]}")
+        return request_for(save, directory.parent, Settings())
+    found = answer(directory, Question("latest", "either")).checkpoint
+    request = request_for_checkpoint(found | {"path": None if found["files"] else found["path"]})
+    recorded = site_of(directory)
+    settings = recorded.policy_for(recorded.top).get("settings", {})
+    ignored = tuple(settings.get("ignore_nonfinite", ()))
+    return replace(request, model_key=settings.get("model_key"), ignore_nonfinite=ignored)
+
+
+def request_for_checkpoint(checkpoint: dict[str, Any]) -> Request:
+    """Its copy if that is still there, since the trainer may have overwritten its files."""
+    files, original = checkpoint["files"], checkpoint["original"]
+    if checkpoint["path"] and os.path.exists(checkpoint["path"]):
+        files = [original := checkpoint["path"]]
+    elif not files or checkpoint["status"] in ("pruned", "gone"):
+        raise NoCheckpoint(f"{original} is no longer there, and neither is a copy of it")
+    base = original if original not in files else os.path.commonpath([*map(os.path.dirname, files)])
+    return Request(
+        files={os.path.relpath(path, base): path for path in files},
+        step=checkpoint["step"],
+        epoch=checkpoint["epoch"],
+        metrics={
+            name: value for name, value in checkpoint["recorded"].items() if value is not None
+        },
+    )
+
+
+def select(run: Path, last: int | None, best: int | None) -> list[Request]:
+    """The last or best few of the series that the run's latest or best is in, oldest first."""
+    found = answer(run, Question("best" if best else "latest", "either")).checkpoint
+    count = best or last or 1
+
+    def in_scope(visit: Visit) -> list[Request]:
+        check_new(visit, copy=False)
+        root = visit.tree.site.root
+        mine = [r for r in visit.all if r.is_usable and str(root / r.path) == found["original"]]
+        key = max(mine, key=lambda record: record.order).series_key if mine else None
+        series = sorted((r for r in visit.all if r.series_key == key), key=lambda r: r.order)
+        chosen = [record for record in series if record.is_good][-count:]
+        if best:
+            ranking = rank([record for record in series if record.is_usable], visit.policy)
+            chosen = [record for _, record in ranking.ranked[:count]] if ranking else []
+        if not chosen:
+            raise NoCheckpoint(f"{run} has no scores to choose the best by")
+        return [_readable(visit, r) for r in sorted(chosen, key=lambda record: record.order)]
+
+    def gather(opened: Opened) -> list[Request]:
+        return opened.visit(opened.tree.site.scope_of(found["run"]), in_scope)
+
+    return querying(site_of(run), gather)
+
+
+def _readable(visit: Visit, record: Record) -> Request:
+    request = request_now(visit, record)
+    if record.place != "present" and (copy := visit.copy_of(record)):
+        return replace(request, files={copy.name: str(copy)})
+    return request
+
+
+def saves_under(directory: Path) -> Iterator[tuple[Request, str | None]]:
+    """Each save, with the member that it lacks if any, and each other file of tensors."""
+    directory = Path(os.path.realpath(directory))
+    if save := _as_one_save(directory):
+        yield request_for(save, directory.parent, Settings()), _lack(save)
+        return
+    tree = Tree(site := site_of(directory), Reader(), writes=False)
+    for scope, _, listing, _ in sorted(tree.survey(), key=lambda found: found[0]):
+        look, settings = tree.mending(partial(Look, tree, scope)), tree.policy_for(scope).settings
+        look.take(listing)
+        for save in (save for save in look.saves if within(save.anchors[0], site.top)):
+            yield request_for(save, site.root, settings), _lack(save)
+        members = {path for save in look.saves for path in save.files}
+        for path, outline in sorted(look.outlines.items()):
+            if outline.weights and path not in members and within(path, site.top):
+                yield Request(files={os.path.basename(path): f"{site.root}/{path}"}), None
+
+
+def _lack(save: Save) -> str | None:
+    return save.fault[1] if save.fault and save.fault[0] == "incomplete" else None

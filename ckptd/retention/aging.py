@@ -1,0 +1,50 @@
+"""What time does: trash expires, and records that no decision needs any more are archived."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+
+from ckptd.records import Policy, Record, by_series
+
+# Of the saves that were trashed one by one, a series' trash holds this many.
+TRASH_DEPTH = 2
+_REMEMBERED = 4
+
+
+def expired(records: Sequence[Record], policy: Policy, now: float) -> Iterator[Record]:
+    for series in by_series(record for record in records if record.trashed).values():
+        in_time = sorted(series, key=lambda record: record.trashed.at if record.trashed else 0)
+        surplus = {r.id for r in [r for r in in_time if not r.bulk][:-TRASH_DEPTH]}
+        for record in series:
+            assert record.trashed
+            is_old = now - record.trashed.at >= policy.settings.trash_for
+            if not record.trashed.moving and (is_old or record.id in surplus):
+                yield record
+
+
+def still_needed(records: Sequence[Record]) -> set[str]:
+    """The ids that later passes must see. The rest are only history, for `list --all`."""
+    needed = {r.id for r in records if r.is_there or r.copy or r.trashed}
+    needed.update(
+        r.id for r in records if r.place == "pruned" and r.ordinal and not r.plotted and r.logged
+    )
+    for series in by_series(record for record in records if not record.retired).values():
+        # The last few give the naming pattern, the cadence, and the next ordinal.
+        needed.update(r.id for r in sorted(series, key=lambda r: r.ordinal)[-_REMEMBERED:])
+        last_attempt = [list(found) for _, found in groupby(series, lambda r: r.attempt)][-1]
+        needed.add(max(last_attempt, key=lambda record: record.position).id)
+        needed.add(min(last_attempt, key=lambda record: record.save.mtime).id)
+        # A healthy one beside a NaN one shows where that stretch ends.
+        for pair in pairwise(record for record in series if record.status in ("ok", "nonfinite")):
+            if pair[0].status != pair[1].status and any(r.model_nan and r.is_there for r in pair):
+                needed.update(record.id for record in pair)
+    return needed
+
+
+def next_change(records: Sequence[Record], policy: Policy, now: float) -> float | None:
+    """The next time at which the plan or the trash changes with no new file."""
+    settings = policy.settings
+    times = [r.trashed.at + settings.trash_for for r in records if r.trashed]
+    times += [r.copy.until for r in records if r.copy]
+    if settings.keep_within:
+        times += [r.save.mtime + settings.keep_within for r in records if r.is_there]
+    return min((time for time in times if time > now), default=None)

@@ -1,0 +1,167 @@
+"""The plan: each checkpoint's reasons to stay. One that is there with none may go."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ckptd.discovery.attempts import in_order_of_time
+from ckptd.discovery.pointers import pointed_to, pointers_inside
+from ckptd.paths import basename
+from ckptd.records import WHOLE, Pointer, Policy, Record, by_series
+from ckptd.retention.ranking import is_waiting, rank
+from ckptd.retention.rules import RULES, Reasons
+
+HISTORY = 3
+LATEST = "latest"
+BEST = "best"
+TRAINERS_BEST = "trainer's best"
+PINNED = "pinned"
+WAITING = "waiting for evaluation"
+EARLIER_ATTEMPT = "highest of attempt"
+NO_RULE = "no keep rule"
+CANNOT_RANK = "nothing to rank it by"
+
+Plan = dict[str, list[str]]
+
+
+class Pointers(NamedTuple):
+    """Those found in this scope's files, and in other scopes."""
+
+    near: Sequence[Pointer] = ()
+    far: Sequence[Pointer] = ()
+
+
+def plan(records: Sequence[Record], policy: Policy, pointers: Pointers, now: float) -> Plan:
+    reasons: Plan = defaultdict(list)
+
+    def keep(found: Iterable[tuple[Record, str]]) -> None:
+        for record, reason in found:
+            if reason not in reasons[record.id]:
+                reasons[record.id].append(reason)
+
+    for series in by_series(records).values():
+        keep(_by_rules(series, policy, now))
+        keep(_always(series, policy))
+    present = [record for record in records if record.place == "present"]
+    keep(_pointed_to(present, set(reasons), pointers))
+    if not policy.settings.prunes:
+        keep((record, NO_RULE) for record in present if record.id not in reasons)
+    while found := list(_tied(present, reasons)):
+        keep(found)
+    return dict(reasons)
+
+
+def doomed(records: Iterable[Record], reasons: Plan) -> list[Record]:
+    return [record for record in records if record.is_there and record.id not in reasons]
+
+
+def has_reason(record: Record, reasons: Plan, *beginnings: str) -> bool:
+    return any(reason.startswith(beginnings) for reason in reasons.get(record.id, ()))
+
+
+def _by_rules(series: list[Record], policy: Policy, now: float) -> Reasons:
+    settings = policy.settings
+    numbered = bool(series[0].save.position)
+    if not numbered and not settings.prunes:
+        settings = replace(settings, keep_last=HISTORY)
+    healthy = [record for record in series if record.is_good]
+    for order in _orders(healthy) if numbered else (healthy,):
+        for rule in RULES:
+            yield from rule(order, settings, now)
+        if order:
+            yield order[-1], LATEST if order is healthy else "newest by time"
+
+    ranking = rank([record for record in series if record.is_usable], policy)
+    count = settings.keep_best or 1
+    if ranking:
+        reason = f"{BEST} {ranking.metric}" if count == 1 else f"{BEST} {count} {ranking.metric}"
+        yield from ((record, reason) for _, record in ranking.ranked[:count])
+        # A best that survives only as a copy does not stand in for a file of the trainer's.
+        there = [record for _, record in ranking.ranked if record.is_there]
+        yield from ((record, reason) for record in there[:count])
+    elif numbered and (settings.keep_best or settings.best_by):
+        yield from ((record, CANNOT_RANK) for record in healthy)
+
+
+def _orders(healthy: list[Record]) -> Iterator[list[Record]]:
+    """By position, and also by time where the two disagree among files found at first sight."""
+    yield healthy
+    found = [record for record in healthy if record.first_sight]
+    if (in_time := in_order_of_time(found)) != found:
+        yield in_time + [record for record in healthy if not record.first_sight]
+
+
+def _always(series: list[Record], policy: Policy) -> Reasons:
+    for record in series:
+        if record.pinned and record.place != "pruned":
+            yield record, PINNED
+        if is_waiting(record, policy):
+            yield record, WAITING
+    present = [record for record in series if record.place == "present"]
+    expendable = _middle_of_nan_stretches(series)
+    for record in present:
+        if not record.save.position:
+            yield record, "no position in its name"
+        if record.save.hold:
+            yield record, record.save.hold
+        if record.status != "ok" and record.id not in expendable:
+            yield record, "not yet checked" if record.status == "unchecked" else record.status
+
+    whole = [record for record in present if record.status in WHOLE]
+    if whole and all(record.rebuilt for record in whole):
+        yield from ((record, "the catalog was rebuilt; until the next save") for record in whole)
+    if arrived := [record for record in whole if not record.first_sight]:
+        last = max(arrived, key=lambda record: record.ordinal)
+        if last is not whole[-1]:
+            yield last, "most recently written"
+    yield from _tops_of_earlier_attempts([record for record in series if record.is_good])
+
+
+def _tops_of_earlier_attempts(healthy: list[Record]) -> Reasons:
+    tops = [list(attempt)[-1] for _, attempt in groupby(healthy, lambda record: record.attempt)]
+    reached: tuple[float, ...] | None = None
+    for top in reversed(tops):
+        # Rerunning into one overwritten name reaches the same position each time.
+        matched = top.position == reached and not top.save.position
+        if reached is not None and top.position >= reached and not matched:
+            yield top, f"{EARLIER_ATTEMPT} {top.attempt}"
+        reached = max(reached or (), top.position)
+
+
+def _middle_of_nan_stretches(series: list[Record]) -> set[str]:
+    """A stretch's first shows how the run diverged, and its last what the trainer holds now."""
+    if not any(record.is_good for record in series):
+        return set()
+    middle = set()
+    follows_healthy = False
+    judged = (r for r in series if r.status in WHOLE and not r.retired)
+    for (_, is_nan), found in groupby(
+        judged, lambda r: (r.attempt, r.model_nan and r.status != "ok")
+    ):
+        stretch = list(found)
+        if not is_nan:
+            follows_healthy = any(record.status == "ok" for record in stretch)
+        elif follows_healthy:
+            there = [record for record in stretch if record.place == "present"]
+            middle |= {record.id for record in there[1:-1]}
+    return middle
+
+
+def _pointed_to(present: list[Record], kept: set[str], pointers: Pointers) -> Reasons:
+    inside = [p for record in present if record.id in kept for p in pointers_inside(record.save)]
+    for pointer, record in (
+        *pointed_to([*pointers.near, *inside], present),
+        *pointed_to(pointers.far, present, from_afar=True),
+    ):
+        if pointer.source not in record.save.anchors:
+            yield record, TRAINERS_BEST if pointer.best else f"named by {basename(pointer.source)}"
+
+
+def _tied(present: list[Record], reasons: Plan) -> Reasons:
+    kept = {a: record for record in present if record.id in reasons for a in record.save.anchors}
+    for record in (record for record in present if record.id not in reasons):
+        for anchor in (anchor for anchor in record.save.ties if anchor in kept):
+            yield record, f"saved with {basename(anchor)}"

@@ -1,0 +1,60 @@
+"""Which of a series' checkpoints are the best, and by what."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ckptd.metric_names import Mode, direction, standing
+from ckptd.records import Policy, Record
+
+VALIDATION_LOSS = "val_loss"
+
+
+class Ranking(NamedTuple):
+    """`evaluator` is None for a metric that the trainer recorded. The best comes first."""
+
+    metric: str
+    evaluator: str | None
+    mode: Mode
+    ranked: list[tuple[float, Record]]
+
+
+def scores(record: Record, policy: Policy) -> dict[str, float]:
+    """Those of the current evaluator version, so that old and new are never compared."""
+    current = record.score is not None and record.score.evaluator == policy.evaluator
+    return record.score.values if record.score and current else {}
+
+
+def is_waiting(record: Record, policy: Policy) -> bool:
+    """Whether the evaluator has yet to score it. One that failed still waits."""
+    if not policy.holds or record.ordinal % policy.settings.eval_every or not record.is_usable:
+        return False
+    score = record.score
+    return score is None or score.evaluator != policy.evaluator or score.error is not None
+
+
+def rank(candidates: Sequence[Record], policy: Policy) -> Ranking | None:
+    """Rank one series, oldest first, or say None if there is nothing to rank it by."""
+    settings = policy.settings
+    evaluated = [(scores(record, policy), record) for record in candidates]
+    recorded = [(record.save.metrics, record) for record in candidates]
+    names = [settings.best_by] if settings.best_by else _fit_to_rank(candidates)
+    choices = [(settings.best_by or VALIDATION_LOSS, policy.evaluator, evaluated)]
+    choices += [(name, None, recorded) for name in names]
+    for name, evaluator, source in choices:
+        # --best-mode describes the metric that the user had in mind, or else the one in use.
+        if not (mode := settings.best_mode or direction(name)):
+            continue
+        values = [
+            (found[name], r) for found, r in source if math.isfinite(found.get(name, math.nan))
+        ]
+        if values:
+            values.sort(key=lambda pair: pair[0] if mode == "min" else -pair[0])
+            return Ranking(name, evaluator, mode, values)
+    return None
+
+
+def _fit_to_rank(candidates: Sequence[Record]) -> list[str]:
+    names = {name for record in candidates for name in record.save.metrics}
+    fit = [(place, len(name), name) for name in names if (place := standing(name)) is not None]
+    return [name for _, _, name in sorted(fit)]

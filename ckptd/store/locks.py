@@ -1,0 +1,111 @@
+"""Who may work where: a lock per scope, and one daemon per tree."""
+
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from ckptd import durable
+from ckptd.errors import AlreadyWatched
+
+# A daemon marks its root, and each directory above it, with a read lock on the byte at its pid.
+# That needs no file, so it works before there is a store, and it blocks no one.
+_PIDS = 1 << 32
+_WATCHED, _ABOVE_WATCHED = 0, _PIDS
+_FLOCK = struct.Struct("hhqqi4x")
+_PROBE_SECONDS = 0.5
+
+
+@contextmanager
+def exclusively(path: Path, mode: int, *, wait: bool = True) -> Iterator[None]:
+    """Raises BlockingIOError if it is held and `wait` is off."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _marker(descriptor: int, kind: int) -> int | None:
+    asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, kind, _PIDS, 0)
+    found, _, start, _, _ = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, asked))
+    return None if found == fcntl.F_UNLCK else int(start) - kind
+
+
+def _opened(directory: Path, stack: ExitStack) -> int:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    stack.callback(os.close, descriptor)
+    return descriptor
+
+
+def claim_tree(root: Path) -> ExitStack:
+    """Hold the tree against other daemons on this host, above it, at it or below it."""
+    with ExitStack() as stack:
+        for directory in (root, *root.parents):
+            own = _WATCHED if directory == root else _ABOVE_WATCHED
+            with suppress(OSError):  # A directory that cannot be listed or locked goes unmarked.
+                descriptor = _opened(directory, stack)
+                mark = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, own + os.getpid(), 1, 0)
+                fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, mark)
+                if pid := _marker(descriptor, _WATCHED):
+                    raise AlreadyWatched(_taken(directory, _name(pid)))
+                if directory == root and (pid := _marker(descriptor, _ABOVE_WATCHED)):
+                    raise AlreadyWatched(_taken(f"a directory below {root}", _name(pid)))
+        return stack.pop_all()
+
+
+def claim_store(store: Path, name: str, mode: int) -> ExitStack:
+    """Hold a watched directory against daemons on other hosts too, and say who does."""
+    with ExitStack() as stack:
+        path = store / name
+        deadline = time.monotonic() + _PROBE_SECONDS
+        while True:
+            try:
+                stack.enter_context(exclusively(path, mode, wait=False))
+                break
+            except BlockingIOError:
+                # `status` holds the lock for an instant when it looks.
+                if time.monotonic() > deadline:
+                    raise AlreadyWatched(
+                        _taken(store, holder_of(path) or "another ckptd")
+                    ) from None
+                time.sleep(0.02)
+        with suppress(OSError):  # On a full disk the lock holds without the name.
+            durable.write_bytes(path.with_suffix(".holder"), _name(os.getpid()).encode(), mode)
+        return stack.pop_all()
+
+
+def holder_of(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        with suppress(OSError):
+            return path.with_suffix(".holder").read_text(errors="replace")
+        return "another ckptd"
+    except OSError:
+        pass
+    return None
+
+
+def watcher_of(directory: Path) -> str | None:
+    """The daemon on this host that watches this directory or one above it."""
+    for each in (directory, *directory.parents):
+        with ExitStack() as stack, suppress(OSError):
+            if pid := _marker(_opened(each, stack), _WATCHED):
+                return _name(pid)
+    return None
+
+
+def _name(pid: int) -> str:
+    return f"pid {pid} on {os.uname().nodename}"
+
+
+def _taken(what: object, holder: str) -> str:
+    return (
+        f"{what} is already watched by {holder}; one daemon serves a tree, so stop that one first"
+    )

@@ -1,0 +1,192 @@
+"""The store's directory: what lies where in it, and how it is made and mended."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from ckptd import durable
+from ckptd.errors import Outage
+from ckptd.paths import basename
+from ckptd.records import Policy, Problem, Record
+from ckptd.store import codec, locks, privacy
+from ckptd.store.catalog import Catalog
+from ckptd.store.site import CATALOG_FILE, FORMAT, SETTINGS_FILE, read_policies, root_of
+
+_LONGEST_SLUG = 60
+_ORIGINAL = ".original"
+
+
+class Ledger(Struct):
+    """The records of a scope that the files alone could not give back."""
+
+    scope: str
+    records: list[Record]
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_=+.-]+", "_", text)[-_LONGEST_SLUG:].strip("._") or "root"
+
+
+def _folder_name(scope: str) -> str:
+    return f"{slug(scope)}-{hashlib.blake2b(os.fsencode(scope), digest_size=4).hexdigest()}"
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.root = root_of(path)
+        self.tensorboard = path / "tensorboard"
+        self.catalog = Catalog(path / CATALOG_FILE)
+
+    @classmethod
+    def create(cls, path: Path) -> "Store":
+        mode = privacy.audience(root_of(path), (), os.getegid())
+        path.mkdir(privacy.with_search(mode), exist_ok=True)
+        durable.sync_directory(path.parent)
+        store = cls(path)
+        store.tidy()
+        store.mend()
+        return store
+
+    @property
+    def mode(self) -> int:
+        """The mode of new files, which follows the store's own."""
+        return self.path.stat().st_mode & privacy.PUBLIC
+
+    @property
+    def is_writable(self) -> bool:
+        return os.access(self.path, os.W_OK)
+
+    @property
+    def is_own(self) -> bool:
+        """Only then does a query write to it, as its owner could not change another's files."""
+        return self.is_writable and self.path.stat().st_uid == os.geteuid()
+
+    def admit(self, files: Iterable[str]) -> None:
+        """Close the store to anyone who could not read these files of the trainer's."""
+        mode = privacy.audience(self.root, files, self.path.stat().st_gid)
+        if self.mode & ~mode:
+            privacy.narrow(self.path, mode)
+
+    def made(self, directory: Path) -> Path:
+        if not self.path.is_dir():
+            raise Outage(f"{self.path} has vanished")
+        durable.make_directory(directory, privacy.with_search(self.mode))
+        return directory
+
+    def write(self, path: Path, content: bytes) -> None:
+        with suppress(FileNotFoundError):
+            if path.read_bytes() == content:
+                return
+        self.made(path.parent)
+        durable.write_bytes(path, content, self.mode)
+
+    def copies(self, scope: str) -> Path:
+        return self.path / "copies" / _folder_name(scope)
+
+    def trash(self, scope: str) -> Path:
+        return self.path / "trash" / _folder_name(scope)
+
+    def copy_path(self, scope: str, record: Record) -> Path:
+        stem = slug(basename(record.path).removesuffix(".pth").removesuffix(".pt"))
+        return self.copies(scope) / f"{stem}-{record.id[:10]}.pth"
+
+    def sweep(self, scope: str, copies: set[Path]) -> None:
+        """Remove a scope's other copies, and what killed writers left."""
+        with suppress(FileNotFoundError):
+            for path in self.copies(scope).iterdir():
+                if not path.is_dir():
+                    if path not in copies:
+                        path.unlink()
+                elif path.with_suffix(".pth") not in copies:
+                    shutil.rmtree(path)
+        durable.sweep(self.trash(scope))
+        durable.sweep(self._ledger(scope).parent)
+
+    @staticmethod
+    def rebuilt_original(copy: Path, name: str) -> Path:
+        return copy.with_suffix(_ORIGINAL) / name
+
+    def locked(self, scope: str, *, wait: bool = True) -> AbstractContextManager[None]:
+        folder = self.made(self._ledger(scope).parent)
+        return locks.exclusively(folder / "lock", self.mode, wait=wait)
+
+    def claim(self, top: str) -> ExitStack:
+        with self._locked_whole():
+            return locks.claim_store(self.path, f"daemon-{_folder_name(top)}.lock", self.mode)
+
+    def daemon(self, top: str | None = None) -> str | None:
+        """Who watches `top`, or any part of the tree."""
+        pattern = f"daemon-{_folder_name(top) if top else '*'}.lock"
+        return next(filter(None, map(locks.holder_of, self.path.glob(pattern))), None)
+
+    def _locked_whole(self) -> AbstractContextManager[None]:
+        return locks.exclusively(self.path / "lock", self.mode)
+
+    def _ledger(self, scope: str) -> Path:
+        return self.path / "kept" / _folder_name(scope) / "records.json"
+
+    def ledger(self, scope: str) -> list[Record] | None:
+        """None for a scope that the store has never known."""
+        found = codec.read(self._ledger(scope), Ledger)
+        return found.records if found else [] if os.path.exists(self._ledger(scope)) else None
+
+    def write_ledger(self, scope: str, records: list[Record]) -> None:
+        self.write(self._ledger(scope), codec.encoded(Ledger(scope, records)))
+
+    def blank_catalog(self) -> Catalog:
+        """A catalog in memory that knows only which scopes have a ledger."""
+        catalog = Catalog(None)
+        with suppress(PermissionError):
+            for path in self.path.glob("kept/*/records.json"):
+                if ledger := codec.read(path, Ledger):
+                    catalog.commit(ledger.scope, {})
+        return catalog
+
+    def tidy(self) -> None:
+        with self._locked_whole():
+            durable.sweep(self.path)
+            self.write(self.path / ".gitignore", b"*\n")
+
+    def mend(self, *, distrust: bool = False) -> bool:
+        """Replace a catalog that is missing or damaged. True if it was."""
+        with self._locked_whole():
+            assert self.catalog.path
+            if not distrust and self.catalog.is_sound():
+                return False
+            # A journal of the old file would be played back into the new one.
+            self.catalog.path.with_name(f"{CATALOG_FILE}-journal").unlink(missing_ok=True)
+            durable.write_bytes(self.catalog.path, self.blank_catalog().as_bytes(), self.mode)
+            return True
+
+    def record_policies(self, new: dict[str, Policy], replacing: Iterable[str] = ()) -> None:
+        with self._locked_whole():
+            dropped = set(replacing)
+            kept = {
+                top: body for top, body in read_policies(self.path).items() if top not in dropped
+            }
+            content = {"format": FORMAT, "watched": kept | codec.plain(new)}
+            self.write(self.path / SETTINGS_FILE, codec.encoded(content))
+
+    def conditions(self, top: str) -> list[Problem]:
+        """What is wrong with a watched directory as a whole."""
+        return codec.read(self._conditions(top), list[Problem]) or []
+
+    def write_conditions(self, top: str, problems: list[Problem]) -> None:
+        with self._locked_whole():
+            if problems:
+                self.write(self._conditions(top), codec.encoded(problems))
+            else:
+                self._conditions(top).unlink(missing_ok=True)
+
+    def _conditions(self, top: str) -> Path:
+        return self.path / f"problems-{_folder_name(top)}.json"
+
+    def free_space(self) -> int:
+        return shutil.disk_usage(self.path).free
