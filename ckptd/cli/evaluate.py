@@ -1,0 +1,81 @@
+"""`ckptd evaluate`: try an evaluator on one checkpoint, in the foreground."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from ckptd import api, durable
+from ckptd.cli.options import setting_options
+from ckptd.config import settings_from
+from ckptd.errors import EvaluatorError, UsageError
+from ckptd.evaluation.trial import evaluate_once
+from ckptd.findings import Evaluation
+from ckptd.text import printable, size_text
+
+
+@click.command("evaluate")
+@click.argument("path", type=click.Path(path_type=Path))
+@setting_options(
+    "eval",
+    "eval_command",
+    "eval_python",
+    "eval_device",
+    "eval_timeout",
+    "best_by",
+    "model_key",
+    "ignore_nonfinite",
+)
+@click.option(
+    "--images",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write the sample images there.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def evaluate_command(path: Path, given: dict[str, Any], images: Path | None, as_json: bool) -> None:
+    """Evaluate one checkpoint as `watch` would, and record nothing.
+
+    \b
+    Example:
+      ckptd evaluate runs/vae/weights_3.pth --eval eval.py
+    """
+    settings = settings_from(given)
+    if not settings.evaluates:
+        raise UsageError("name an evaluator with --eval FILE.py or --eval-command COMMAND")
+    request = api.resolve(path)
+    try:
+        evaluation = evaluate_once(request, path, settings)
+    except EvaluatorError as error:
+        for line in error.details.splitlines():
+            click.echo(printable(line), err=True)
+        raise
+    if images:
+        _write_images(evaluation, images)
+    click.echo(_json_text(evaluation) if as_json else _table_text(evaluation))
+    if unusable := [name for name, score in evaluation.scores.items() if math.isnan(score)]:
+        raise EvaluatorError(f"{path}: the evaluator returned NaN for {', '.join(unusable)}")
+
+
+def _write_images(evaluation: Evaluation, directory: Path) -> None:
+    durable.make_directory(directory.absolute())
+    for name, png in evaluation.images.items():
+        durable.write_bytes(directory / f"{quote(printable(name), safe=' ')}.png", png)
+
+
+def _json_text(evaluation: Evaluation) -> str:
+    metrics = {k: score if math.isfinite(score) else None for k, score in evaluation.scores.items()}
+    return json.dumps({"metrics": metrics, "images": list(evaluation.images)})
+
+
+def _table_text(evaluation: Evaluation) -> str:
+    rows = [(printable(name), f"{score:.6g}") for name, score in evaluation.scores.items()]
+    rows += [
+        (printable(name), f"image, {size_text(len(png))}")
+        for name, png in evaluation.images.items()
+    ]
+    width = max((len(name) for name, _ in rows), default=0)
+    return "\n".join(f"{name:{width}}  {value}" for name, value in rows)
