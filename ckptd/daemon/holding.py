@@ -36,6 +36,7 @@ _RECORDED = [
     "model_key",
     "ignore_nonfinite",
     "eval_every",
+    "alert_on",
 ]
 
 
