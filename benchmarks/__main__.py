@@ -1,6 +1,7 @@
 """`python -m benchmarks [NAME...]`: runs every benchmark, or those named, and prints a table."""
 
 import argparse
+import compileall
 import os
 import pkgutil
 import platform
@@ -9,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 import benchmarks
+import ckptd
 from benchmarks.harness import Row
 from ckptd.text import size_text
 
@@ -45,6 +47,8 @@ def main() -> None:
     if unknown := set(args.names) - known.keys():
         parser.error(f"no benchmark {', '.join(unknown)}; there are {', '.join(known)}")
 
+    # An installed package has its bytecode; an editable one may be forbidden to write it.
+    compileall.compile_dir(Path(ckptd.__file__).parent, quiet=1)
     print(f"{len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}\n")
     for line in (COLUMNS, ["---"] * len(COLUMNS)):
         print("|", " | ".join(line), "|")

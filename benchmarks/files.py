@@ -1,4 +1,4 @@
-"""Work on single files: convert, verify, load and average. Commands are timed as whole processes."""
+"""Work on single files: convert, verify, load and average. Commands run as whole processes."""
 
 import os
 import shutil

@@ -83,7 +83,11 @@ def test_really_compiled_model_loads(tmp_path):
 # For each kind of trainer: its files, from the states of (model, optimizer) pairs.
 TRAINERS = {
     "wave-u-net": lambda m, o: {
-        "checkpoint_2": {"model_state_dict": m[0], "optimizer_state_dict": o[0], "state": {"step": 2}}
+        "checkpoint_2": {
+            "model_state_dict": m[0],
+            "optimizer_state_dict": o[0],
+            "state": {"step": 2},
+        }
     },
     "tts-gan": lambda m, o: {
         "states_2.pth": {"model": m[0], "model_d": m[1], "optim": o[0], "optim_d": o[1], "iter": 2}
@@ -98,7 +102,7 @@ TRAINERS = {
             "global_epoch": 2,
         }
     },
-}  # fmt: skip
+}
 SECOND_NETWORK = {"tts-gan": ("model_d", "optim_d"), "ddp-gan": ("disc_state_dict", "opt_d_state")}
 
 

@@ -1,5 +1,7 @@
 """`ckptd convert`."""
 
+import gc
+
 import click
 
 from ckptd import api
@@ -40,6 +42,8 @@ def convert_command(
     Example:
       ckptd convert runs/vae model.safetensors --dtype bfloat16
     """
+    # The process ends with the work, so looking for cycles in a large parse would gain nothing.
+    gc.disable()
     from ckptd.conversion.export import convert
 
     def work(bar: Bar) -> None:

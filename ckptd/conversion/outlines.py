@@ -12,6 +12,7 @@ from ckptd.formats.document import Document
 from ckptd.formats.recognize import ZIP_SIGNATURE
 from ckptd.formats.scalars import number
 from ckptd.formats.sources import File
+from ckptd.formats.tensors import Tensor
 from ckptd.formats.walk import path_text
 from ckptd.normalize import layout, scores
 from ckptd.normalize.config import config_text, find_config
@@ -20,6 +21,7 @@ from ckptd.normalize.pointers import pointers
 from ckptd.normalize.progress import counters
 
 _LONGEST_CONFIG_TEXT = 64 << 10
+_MOST_FACTS = 100
 
 
 def outline_of(path: str, document: Document, model_key: str | None) -> Outline:
@@ -52,7 +54,15 @@ def outline_of(path: str, document: Document, model_key: str | None) -> Outline:
 def _facts_in(document: Document) -> Any:
     if document.format == "safetensors":
         return {key: texts.scalar(text[:4096]) for key, text in document.metadata.items()}
-    return document.content
+    content = document.content
+    if isinstance(content, dict) and len(content) > _MOST_FACTS:
+        # A bare state dict may have a hundred thousand entries, none of which is a fact.
+        return {
+            key: value
+            for key, value in content.items()
+            if type(value) is not Tensor or value.geometry.numel == 1
+        }
+    return content
 
 
 def _stated(copy: dict[str, Any]) -> dict[str, float]:

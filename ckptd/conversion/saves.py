@@ -8,7 +8,7 @@ from typing import Any
 from ckptd.conversion import collector, recent
 from ckptd.errors import BadCheckpoint, Changed, Corrupt, Foreign, Truncated, Unsupported
 from ckptd.findings import Request
-from ckptd.formats import texts
+from ckptd.formats import limits, texts
 from ckptd.formats.dcp import SHARD_SUFFIX
 from ckptd.formats.document import Document
 from ckptd.formats.tensors import DamagedStorage
@@ -133,6 +133,9 @@ class Save:
         """Damage found meanwhile is named, or put down to a change if the files did change."""
         try:
             yield
+        except RecursionError:
+            # Shared parts can lie deeper along one path than along the one that was first read.
+            raise limits.too_deep() from None
         except BadCheckpoint as error:
             self.check_unchanged()
             if isinstance(error, DamagedStorage):

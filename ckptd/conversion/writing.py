@@ -14,7 +14,7 @@ from ckptd.formats import derived, pickler
 from ckptd.formats.archive import ArchiveSink
 from ckptd.formats.census import Census
 from ckptd.formats.fused import Progress, fused_pass
-from ckptd.formats.safetensors_format import header_for
+from ckptd.formats.safetensors_format import can_hold, header_for
 from ckptd.formats.sinks import FileSink
 from ckptd.formats.tensors import Storage, Tensor
 from ckptd.formats.walk import key_text
@@ -60,7 +60,8 @@ def _check_fits_safetensors(weights: Any) -> None:
     if not isinstance(weights, dict):
         raise UsageError("safetensors holds only a flat dict of tensors; write a .pth instead")
     for key, value in weights.items():
-        if not (isinstance(key, str) and type(value) is Tensor and value.dtype.safetensors):
+        named = isinstance(key, str) and key != "__metadata__"
+        if not (named and type(value) is Tensor and can_hold(value)):
             raise UsageError(
                 f"safetensors cannot hold {key_text(key)}, which is not a dense tensor of a dtype "
                 "that it has; write a .pth instead"

@@ -82,10 +82,13 @@ def _place(document: Document, storages: list[Storage], source: Source, position
 
 def read_pickle(source: Source) -> tuple[Plain, Any, bytes]:
     """A file that is one pickle: its converter, its unconverted value and its bytes."""
-    if source.size > limits.PICKLE_BYTES:
-        raise limits.past("pickle size", limits.PICKLE_BYTES, "bytes")
+    if source.size > limits.PLAIN_PICKLE_BYTES:
+        raise limits.past("plain pickle size", limits.PLAIN_PICKLE_BYTES, "bytes")
+    data = source.read(0, source.size)
+    if b"joblib.numpy_pickle" in data:
+        raise Foreign("it is a joblib file")  # Raw arrays lie between its opcodes.
     with limits.parsing("its pickle"):
-        data = _Pickles(source).take(source.size)
+        data = data[: pickle_end(data)]
         unpickler = Unpickler(data)
         raw = unpickler.load()
     if len(data) < source.size:

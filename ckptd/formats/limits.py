@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from ckptd.errors import Corrupt, Unsupported
 
 PICKLE_BYTES = 1 << 30
+PLAIN_PICKLE_BYTES = 256 << 20
 HEADER_BYTES = 100_000_000
 TEXT_BYTES = 32 << 20
 NESTING = 200

@@ -53,6 +53,11 @@ def _tensor(source: Source, position: int, name: str, entry: dict[str, Any]) -> 
     return whole_tensor(source, position, BY_SAFETENSORS[code], geometry(tuple(shape)))
 
 
+def can_hold(tensor: Tensor) -> bool:
+    code = tensor.dtype.safetensors
+    return bool(tensor.shape if code == _PAIRED else code)
+
+
 def header_for(tensors: dict[str, Tensor], metadata: dict[str, str]) -> bytes:
     """The bytes that precede the tensors' data, which must follow in this order."""
     entries: dict[str, Any] = {"__metadata__": metadata} if metadata else {}

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ckptd.formats.builtin_objects import Maker
 from ckptd.formats.dtypes import BY_NAME, DType
+from ckptd.formats.modules import detached
 from ckptd.formats.tensors import (
     Composite,
     Piece,
@@ -45,7 +46,7 @@ def _tensors(values: Any) -> Any:
 
 
 def _tensor_v1(plain: "Plain", raw: Instance) -> Any:
-    storage, offset, shape, stride = raw.args
+    storage, offset, shape, stride = raw.args or raw.state
     return plain.unpickler.tensor(storage, offset, tuple(plain.of(shape)), tuple(plain.of(stride)))
 
 
@@ -77,6 +78,10 @@ def _parameter(plain: "Plain", raw: Instance) -> Any:
     if not isinstance(data, (Tensor, Composite)):
         return data
     return replace(data, parameter=True, requires_grad=bool(requires_grad and data.dtype.lane))
+
+
+def _variable(plain: "Plain", raw: Instance) -> Any:
+    return detached(_parameter(plain, raw))
 
 
 def _sparse(plain: "Plain", raw: Instance) -> Any:
@@ -177,6 +182,7 @@ def _first_argument(plain: "Plain", raw: Instance) -> Any:
     return plain.of(raw.args[0])
 
 
+_FIRST_TYPES = ("Double", "Float", "Half", "Long", "Int", "Short", "Char", "Byte")
 _SCRIPT_LISTS = ("build_intlist", "build_doublelist", "build_boollist", "build_tensorlist")
 
 MAKERS: dict[str, Maker] = {
@@ -186,6 +192,7 @@ MAKERS: dict[str, Maker] = {
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch.nn.parameter.Parameter": _parameter,
+    "torch.autograd.variable.Variable": _variable,
     "torch._utils._rebuild_sparse_tensor": _sparse,
     "torch._utils._rebuild_sparse_csr_tensor": _sparse,
     "torch._utils._rebuild_nested_tensor": _nested,
@@ -204,4 +211,5 @@ MAKERS: dict[str, Maker] = {
     "torch.serialization._get_layout": _layout,
     "torch.jit._pickle.restore_type_tag": _first_argument,
     **{f"torch.jit._pickle.{name}": _first_argument for name in _SCRIPT_LISTS},
+    **{f"{m}.{kind}Tensor": _tensor_v1 for m in ("torch", "torch.cuda") for kind in _FIRST_TYPES},
 }

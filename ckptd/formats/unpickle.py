@@ -176,7 +176,10 @@ class Unpickler(pickle.Unpickler):
         self._unpacked += len(data)
         if self._unpacked > self.size:
             raise limits.too_expanded()
-        return read_legacy(Memory(data)).content
+        storage = read_legacy(Memory(data)).content
+        if type(storage) is not Storage:
+            raise pickle.UnpicklingError("a storage holds something else")
+        return storage
 
     def _class_by_value(self, metaclass: Any, name: Any, *definition: Any) -> type[Instance]:
         return self._class(name if type(name) is str else "object")

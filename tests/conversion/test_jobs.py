@@ -40,6 +40,7 @@ from tests.formats.oracle import (
         ("a.pt", bytes(5000), "corrupt", {}),
         ("a.png", b"\x89PNG\r\n\x1a\n" + bytes(50), "foreign", {}),
         ("__0_0.distcp", b"\7" * 50, "foreign", {}),
+        ("scaler.pkl", b"\x80\4cjoblib.numpy_pickle\nW\n\xff\xff", "foreign", {}),
         ("results.pkl", pickle.dumps([1, 2]), "tensors", {"weights": None}),
     ],
 )

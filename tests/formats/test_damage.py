@@ -91,7 +91,7 @@ def test_well_formed_zip_of_an_interrupted_save_is_truncated(tmp_path):
 
 
 def test_save_that_raised_while_pickling_is_truncated(tmp_path):
-    with pytest.raises(Exception, match="pickle|local"):
+    with pytest.raises(Exception, match=r"pickle|local"):
         saved(tmp_path / "a.pt", {"hook": lambda: None})
     assert outline(str(tmp_path / "a.pt")).kind == "truncated"
 

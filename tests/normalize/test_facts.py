@@ -50,14 +50,20 @@ def lightning(epoch):
         ({"mIoU": np.float32(0.5), "val_every": 5, "test_size": 0.2}, {"mIoU": 0.5}),
         ({"best_acc": 0.9, "best_epoch": 3, "min_val_loss": 0.1}, {"best_acc": 0.9}),
         ({"best_loss": math.inf}, {"best_loss": math.inf}),
-        ({"metrics": {"bleu4": 30, "lr": 0.1}, "val_metrics": {"loss": 2}}, {"bleu4": 30, "val_loss": 2}),
+        (
+            {"metrics": {"bleu4": 30, "lr": 0.1}, "val_metrics": {"loss": 2}},
+            {"bleu4": 30, "val_loss": 2},
+        ),
         ({"best_metrics": {"acc": 1}}, {"best_acc": 1}),
-        ({"epoch": 2, "stats": {1: {"valid": {"acc": 1}}, 2: {"valid": {"acc": 2}}}}, {"valid/acc": 2}),
+        (
+            {"epoch": 2, "stats": {1: {"valid": {"acc": 1}}, 2: {"valid": {"acc": 2}}}},
+            {"valid/acc": 2},
+        ),
         ({"config": {"loss": 1.0}, "head.loss.bias": torch.ones(1), "loss": "mse"}, {}),
         (lightning(3), {"val/loss": 0.5}),
         (lightning(4), {}),
     ],
-)  # fmt: skip
+)
 def test_only_the_checkpoints_own_scores_are_metrics(tmp_path, content, metrics):
     assert outlined(tmp_path, content).metrics == metrics
 

@@ -25,7 +25,12 @@ def made(keys):
     [
         ("model_state_dict optimizer_state_dict", "model_state_dict", "optimizer_state_dict", None),
         ("model model_d optim optim_d", "model", "optim", None),
-        ("disc_state_dict gen_state_dict opt_d_state opt_g_state", "gen_state_dict", "opt_g_state", None),
+        (
+            "disc_state_dict gen_state_dict opt_d_state opt_g_state",
+            "gen_state_dict",
+            "opt_g_state",
+            None,
+        ),
         ("netD netG optimizerD optimizerG", "netG", "optimizerG", None),
         ("d g g_ema d_optim g_optim", "g", "g_optim", "g_ema"),
         ("generator critic gen_opt critic_opt", "generator", "gen_opt", None),
@@ -39,7 +44,7 @@ def made(keys):
         ("netG_A netG_B netD_A", None, None, None),
         ("model1 model2", None, None, None),
     ],
-)  # fmt: skip
+)
 def test_main_parts(tmp_path, keys, model, optimizer, ema):
     copy = round_trip(tmp_path, made(keys))
     expected = {"model": model, "optimizer": optimizer, "ema": ema}
