@@ -35,6 +35,10 @@ def direction(name: str) -> Mode | None:
     return "max" if found & HIGHER_IS_BETTER else None
 
 
+def is_best_so_far(name: str) -> bool:
+    return bool(_words_of(name) & SO_FAR)
+
+
 def standing(name: str) -> int | None:
     """How fit a recorded metric is to choose the best by: 0 is fittest, and None is unfit."""
     found = _words_of(name)

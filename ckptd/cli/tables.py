@@ -7,7 +7,7 @@ from typing import Any
 import click
 from rich.cells import cell_len, set_cell_size
 
-from ckptd.metric_names import standing
+from ckptd.metric_names import is_best_so_far, standing
 from ckptd.paths import basename, join
 from ckptd.text import counted, printable, size_text
 
@@ -39,7 +39,14 @@ def table_lines(
             described.add(run)
             text = printable("; ".join(setups[run].splitlines()))
             yield f"  setup: {text[:_SETUP_WIDTH]}{'...' if len(text) > _SETUP_WIDTH else ''}"
-        yield from _table(rows, metrics)
+        # What holds for the whole series is said once.
+        usual = [
+            w
+            for w in rows[-1]["warnings"]
+            if all(w in row["warnings"] for row in rows if row["status"] == "ok")
+        ]
+        yield from _table(rows, metrics, usual)
+        yield from (f"  note: {printable(warning)}" for warning in usual)
 
 
 def _metric_columns(rows: Sequence[Described], first: str | None) -> list[str]:
@@ -47,7 +54,10 @@ def _metric_columns(rows: Sequence[Described], first: str | None) -> list[str]:
         place = standing(name)
         return name != first, name != "val_loss", 9 if place is None else place, name
 
-    return sorted({name for row in rows for name in row["metrics"]}, key=interest)[:_METRIC_COLUMNS]
+    names = {
+        name for row in rows for name in row["metrics"] if name == first or not is_best_so_far(name)
+    }
+    return sorted(names, key=interest)[:_METRIC_COLUMNS]
 
 
 def _trend(rows: Sequence[Described], metric: str) -> str:
@@ -59,7 +69,7 @@ def _trend(rows: Sequence[Described], metric: str) -> str:
     return "".join(_BARS[round((value - low) * scale) if scale else 0] for value in values)
 
 
-def _table(rows: Sequence[Described], metrics: list[str]) -> Iterator[str]:
+def _table(rows: Sequence[Described], metrics: list[str], usual: list[str]) -> Iterator[str]:
     counters = [field for field in ("step", "epoch") if any(row[field] is not None for row in rows)]
     if len({row["attempt"] for row in rows}) > 1:
         counters.insert(0, "attempt")
@@ -71,7 +81,7 @@ def _table(rows: Sequence[Described], metrics: list[str]) -> Iterator[str]:
             size_text(row["size"]),
             *(_number(row["metrics"], name) for name in metrics),
             row["status"],
-            _remarks(row),
+            _remarks(row, usual),
         ]
         for row in rows
     ]
@@ -91,6 +101,8 @@ def _number(metrics: dict[str, float | None], name: str) -> str:
     return "nan" if metrics[name] is None else f"{metrics[name]:.5g}"
 
 
-def _remarks(row: Described) -> str:
+def _remarks(row: Described, usual: list[str]) -> str:
     reasons = ", ".join(reason for reason in row["keep"] if reason != row["status"])
-    return "; ".join(filter(None, [reasons, row["problem"], *row["warnings"]]))
+    return "; ".join(
+        filter(None, [reasons, row["problem"], *(w for w in row["warnings"] if w not in usual)])
+    )

@@ -5,6 +5,7 @@ from itertools import pairwise
 from math import gcd
 
 _ROUND = 5
+_LARGE = 50
 
 
 def counts_like(numbers: Sequence[float], inside: Sequence[int | None]) -> bool:
@@ -26,7 +27,8 @@ def evenly_spaced(numbers: Sequence[float]) -> bool:
         return values[0] % _ROUND == 0
     # The save at the end of training may fall anywhere.
     for part in (values, values[:-1]) if len(values) > 3 else (values,):
-        if any(gcd(*(value + shift for value in part)) >= _ROUND for shift in (0, 1, -1)):
+        divisors = [gcd(*(value + shift for value in part)) for shift in (0, 1, -1)]
+        if any(each >= _LARGE or (each and each % _ROUND == 0) for each in divisors):
             return True
         if len(part) > 2 and stride(part) > 1 and len({b - a for a, b in pairwise(part)}) == 1:
             return True

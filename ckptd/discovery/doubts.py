@@ -13,11 +13,15 @@ from ckptd.discovery.wholeness import Draft
 _KNOWN_LABELS = table.GENERIC | table.NETWORK_ROLE | table.AVERAGED | {""}
 
 
-def doubt(leader: Strand, whole: Sequence[Draft]) -> str | None:
-    """Why the series is served but not pruned. `whole` is in order of position."""
+def doubt(leader: Strand, whole: Sequence[Draft], partners: Sequence[Strand]) -> str | None:
+    """Why the series is served but not pruned. `whole` is in order of position.
+
+    `partners` are series saved along with it, which may have the evidence that it lacks.
+    """
     if not whole or not leader.stream.fields or leader.stream.evidence == "pattern":
         return None
-    if not (cause := _cause(leader, whole)):
+    vouched = any(p.subject == leader.subject and p.stream.evidence == "counter" for p in partners)
+    if vouched or not (cause := _cause(leader, whole)):
         return None
     if leader.stream.evidence == "time":
         return cause

@@ -31,10 +31,13 @@ def discover(
     groups = groups_of(streams_of(items, patterns))
 
     ties: dict[tuple[Strand, Position], list[str]] = defaultdict(list)
+    partners: dict[Strand, set[Strand]] = defaultdict(set)
     for one, other, position in tied(groups):
+        partners[one].add(other)
+        partners[other].add(one)
         ties[one, position].append(other.stream.items[position][0].path)
         ties[other, position].append(one.stream.items[position][0].path)
-    return [save for group in groups for save in _saves(group, ties)]
+    return [save for group in groups for save in _saves(group, ties, [*partners[group[0]]])]
 
 
 def scores_in(name: Name) -> dict[str, float]:
@@ -73,7 +76,9 @@ def _by_network(drafts: list[Draft]) -> dict[str, list[Draft]]:
     return {key: sorted(found, key=lambda draft: draft.position) for key, found in series.items()}
 
 
-def _saves(group: Group, ties: Mapping[tuple[Strand, Position], list[str]]) -> Iterator[Save]:
+def _saves(
+    group: Group, ties: Mapping[tuple[Strand, Position], list[str]], partners: list[Strand]
+) -> Iterator[Save]:
     leader, stream = group[0], group[0].stream
     recognised = leader.has_optimizer or any(item.has_network for item in leader.items)
     secondary = not recognised or bool(leader.words & _SECONDARY)
@@ -81,7 +86,7 @@ def _saves(group: Group, ties: Mapping[tuple[Strand, Position], list[str]]) -> I
     judge(all_drafts)
     for network, drafts in _by_network(all_drafts).items():
         whole = [draft for draft in drafts if not draft.fault]
-        doubted = doubt(leader, whole)
+        doubted = doubt(leader, whole, partners)
         steps = [counter(draft.files, "step") for draft in whole]
         step_is_stuck = len(steps) > 1 and len(set(steps)) == 1
         for draft in drafts:

@@ -135,7 +135,11 @@ def _unlabelled(group: list[Item], columns: list[list[float]], free: list[int]) 
             not glued or number.label in table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE
         )
 
-    candidates = [slot for slot in free if stands_alone(slot) or len(set(columns[slot])) > 1]
+    # Glued to an unknown word, as in `resnet18`, it takes one network saved twice with its
+    # optimizer to show that the number is no part of the name.
+    keys = [file.outline.keys for item in group if item.has_optimizer for file in item.weights]
+    repeats = len(set(keys)) < len(keys) or any(item.remembered for item in group)
+    candidates = [s for s in free if stands_alone(s) or (repeats and len(set(columns[s])) > 1)]
     if not candidates:
         return {}
     *earlier, last = candidates
