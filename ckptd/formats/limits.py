@@ -20,7 +20,7 @@ EXPANSION = 100
 FREE_BYTES = 1 << 30
 FREE_ITEMS = 1_000_000
 
-_MALFORMED = (
+MALFORMED = (
     ArithmeticError,
     AttributeError,
     EOFError,
@@ -54,6 +54,10 @@ def check_tensor_count(count: int) -> None:
         raise past("tensor count", TENSORS, "tensors")
 
 
+def malformed(what: str, error: Exception) -> Corrupt:
+    return Corrupt(f"{what} is malformed ({str(error)[:100]})")
+
+
 @contextmanager
 def parsing(what: str) -> Iterator[None]:
     """Blame the file for values of the wrong type or shape, which can stand anywhere in it."""
@@ -63,5 +67,5 @@ def parsing(what: str) -> Iterator[None]:
         raise too_deep() from None
     except MemoryError:
         raise Unsupported(f"{what} is past the memory limit") from None
-    except _MALFORMED as error:
-        raise Corrupt(f"{what} is malformed ({str(error)[:100]})") from error
+    except MALFORMED as error:
+        raise malformed(what, error) from error

@@ -39,7 +39,8 @@ def _is_module(raw: Any) -> bool:
 
 def _pairs(mapping: Any) -> Any:
     if isinstance(mapping, Instance):
-        return mapping.entries.items() or (mapping.args[0] if mapping.args else ())
+        given = mapping.args[0] if mapping.args else None
+        return given if isinstance(given, list) else mapping.entries.items()
     return mapping.items()
 
 
@@ -64,6 +65,9 @@ def _gather(plain: "Plain", module: Instance, prefix: str, weights: StateDict) -
         plain.spend(1 + len(prefix) // 16)
         if tensor is not None and name not in transient:
             weights[prefix + name] = detached(plain.of(tensor))
+    if isinstance(state.get("_packed_params"), Instance):
+        # A quantized layer keeps its weights in neither a parameter nor a buffer.
+        weights[prefix + "_packed_params"] = plain.of(state["_packed_params"])
     for name, child in _pairs(state["_modules"]):
         plain.spend(1 + len(prefix) // 16)
         if _is_module(child):

@@ -11,7 +11,7 @@ from ckptd.formats.walk import key_text, name_of
 
 CLASS_KEY = "__class__"
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, bytearray, Tensor, Storage})
-_MAKERS = builtin_objects.MAKERS | arrays.MAKERS | torch_objects.MAKERS
+_MAKERS = builtin_objects.MAKERS | arrays.MAKERS
 
 
 class Plain:
@@ -105,9 +105,25 @@ class Plain:
         return name
 
     def _instance(self, raw: Instance) -> Any:
-        maker = _MAKERS.get(raw.name) or modules.maker_for(raw)
-        made = maker(self, raw) if maker else NotImplemented
+        if raw.name in torch_objects.MAKERS:
+            try:
+                made = torch_objects.MAKERS[raw.name](self, raw)
+            except limits.MALFORMED as error:
+                raise limits.malformed("a tensor", error) from error
+        else:
+            made = self._known_object(raw)
         return self.attributes(raw) if made is NotImplemented else made
+
+    def _known_object(self, raw: Instance) -> Any:
+        """Only a tensor in an unexpected form is damage. Libraries change how objects pickle."""
+        maker, depth = _MAKERS.get(raw.name) or modules.maker_for(raw), self._depth
+        if maker is None:
+            return NotImplemented
+        try:
+            return maker(self, raw)
+        except limits.MALFORMED:
+            self._depth = depth
+            return NotImplemented
 
     def attributes(self, raw: Instance, into: dict[Any, Any] | None = None) -> Any:
         """An object of an unknown class. A subclass of dict, list or tuple becomes its base."""
@@ -116,8 +132,8 @@ class Plain:
         if raw.entries and not raw.args:
             made = self.fill(self.remember(raw, StateDict()), raw.entries.items())
             made.metadata = self.of(state.get("_metadata"))
-            rest = ((k, v) for k, v in state.items() if k not in raw.entries and k[:1] != "_")
-            return self.fill(made, rest)
+            public = (pair for pair in state.items() if key_text(pair[0])[:1] != "_")
+            return self.fill(made, (pair for pair in public if pair[0] not in raw.entries))
         if raw.items and not state:
             return self.of(raw.items)
         if len(raw.args) > 1 and not (raw.called or state or raw.entries):

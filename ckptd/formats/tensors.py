@@ -174,7 +174,7 @@ class StateDict(dict[Any, Any]):
 
 
 class Piece(dict[Any, Any]):
-    """The attributes of a tensor subclass that only its framework can turn into a whole tensor."""
+    """The attributes of a sharded or packed tensor, which only its framework can make whole."""
 
 
 TENSOR_TYPES = (Tensor, Composite, Piece)

@@ -60,13 +60,23 @@ def _quantized(plain: "Plain", raw: Instance) -> Any:
     scheme, scale, zero_point, *axis = quantizer = tuple(plain.of(raw.args[4]))
     if scheme.name == _PER_TENSOR:
         fits = type(scale) is float and type(zero_point) is int and not axis
+        fits = fits and abs(zero_point) < 1 << 31
     else:
-        lengths = {len(v) if type(v) is list else v.geometry.numel for v in (scale, zero_point)}
-        fits = scheme.name in _PER_CHANNEL and lengths == {tensor.shape[axis[0]]}
+        check_counts(*axis)
+        channels = {_channel_count(scale, float), _channel_count(zero_point, int)}
+        fits = scheme.name in _PER_CHANNEL and [channels] == [{tensor.shape[n]} for n in axis]
     if not (fits and tensor.dtype.is_quantized):
         raise ValueError("a quantized tensor's parameters do not fit it")
     tensor.quantizer = quantizer
     return tensor
+
+
+def _channel_count(values: Any, kind: type) -> int | None:
+    """Before torch 1.4 scales and zero points were lists."""
+    if type(values) is list:
+        return len(values) if all(type(each) in (kind, float) for each in values) else None
+    fits = len(values.shape) == 1 and not values.quantizer
+    return values.shape[0] if fits and (values.dtype.is_float or kind is int) else None
 
 
 def _parameter(plain: "Plain", raw: Instance) -> Any:
@@ -206,6 +216,7 @@ MAKERS: dict[str, Maker] = {
     "torch.tensor._rebuild_from_type": _subclass,
     "torch.nested._internal.nested_tensor._rebuild_njt": _piece,
     "torch.distributed._shard.sharded_tensor.api.ShardedTensor": _piece,
+    "torch.ScriptObject": _piece,
     "torch.Size": _size,
     "torch.device": _device,
     "torch.serialization._get_layout": _layout,

@@ -137,6 +137,27 @@ def test_pickled_module_and_optimizer_become_their_state_dicts(tmp_path, legacy)
     assert_same(fresh.state_dict(), optimizer.state_dict())
 
 
+def test_pickled_scheduler_and_unused_optimizer(tmp_path):
+    optimizer = torch.optim.Adam(network().parameters())
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1, 10)
+    copy = round_trip(tmp_path, {"scheduler": scheduler, "optimizer": optimizer})
+    assert copy["optimizer"]["param_groups"] == optimizer.state_dict()["param_groups"]
+    assert copy["original"]["scheduler"]["total_steps"] == 10
+
+
+def test_library_object_in_an_unknown_form_is_not_damage(tmp_path):
+    found = round_trip(tmp_path, Call(collections.Counter, (1, 2)))["original"]
+    assert found == {"__class__": "collections.Counter", "args": (1, 2)}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantized_network(tmp_path):
+    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4)))
+    assert_same(round_trip(tmp_path, model.state_dict())["model"], model.state_dict())
+    packed = round_trip(tmp_path, model)["original"]["0._packed_params._packed_params"]
+    assert_same(packed["state"][0][0], model[0].weight())
+
+
 def test_tensor_subclass_and_attributes_give_the_plain_tensor(tmp_path):
     noted, parameter = torch.ones(2), nn.Parameter(torch.ones(2))
     noted.note = parameter.note = "x"
