@@ -42,7 +42,7 @@ def convert_command(
     Example:
       ckptd convert runs/vae model.safetensors --dtype bfloat16
     """
-    # The process ends with the work, so looking for cycles in a large parse would gain nothing.
+    # The process ends with the work, so collecting a large parse, now or at exit, gains nothing.
     gc.disable()
     from ckptd.conversion.export import convert
 
@@ -57,3 +57,4 @@ def convert_command(
             reading.warn(f"{label(request)}: {warning}")
 
     with_progress(source, work)
+    gc.freeze()

@@ -1,6 +1,8 @@
 """Writes torch's zip format, with real CRCs and every record's data on a multiple of 64."""
 
 import struct
+from collections.abc import Iterable
+from functools import cache
 
 from zlib_ng import zlib_ng
 
@@ -11,13 +13,16 @@ from ckptd.formats.tensors import Storage, in_source_order
 from ckptd.formats.zip_index import END, END64, LOCATOR, OVERFLOW
 
 _ALIGNMENT = 64
-_LOCAL = struct.Struct("<4s5H3I2H")
-_CENTRAL = struct.Struct("<4s6H3I5H2I")
+_LOCAL = struct.Struct("<14s3I2H")
+_CENTRAL = struct.Struct("<16s3I2H10xI")
 _PADDING = struct.Struct("<2sH")
 _WIDE_SIZES = struct.Struct("<2H2Q")
 _WIDE_ENTRY = struct.Struct("<2H3Q")
 _VERSION = 45
 _FIRST_OF_1980 = 0x21
+_LOCAL_START = struct.pack("<4sH6xH", b"PK\3\4", _VERSION, _FIRST_OF_1980)
+_CENTRAL_START = struct.pack("<4s2H6xH", b"PK\1\2", _VERSION, _VERSION, _FIRST_OF_1980)
+_FIXED_SIZE = _LOCAL.size + _PADDING.size
 # No ".format_version": it would tell torch that offsets follow its own writer's padding.
 _FIXED_RECORDS = {b"byteorder": b"little", b"version": b"3\n"}
 
@@ -27,41 +32,41 @@ class ArchiveSink(FileSink):
 
     def __init__(self, descriptor: int, pickle_size: int, keys: dict[Storage, int]) -> None:
         super().__init__(descriptor)
-        self._records: dict[Storage, tuple[bytes, int]] = {}
+        self._records: dict[Storage, tuple[bytes, int, int]] = {}  # Name, start, extra field size.
         self._end = 0
         self._pickle = self._reserve(b"data.pkl", pickle_size)
         self._fixed = {self._reserve(n, len(data)): data for n, data in _FIXED_RECORDS.items()}
-        for storage in in_source_order(keys):
-            self._place(storage, b"archive/data/%d" % keys[storage])
+        self._place([(each, b"archive/data/%d" % keys[each]) for each in in_source_order(keys)])
 
     def _reserve(self, name: bytes, size: int) -> Storage:
         storage = Storage(Memory(b""), 0, size)
-        self._place(storage, b"archive/" + name)
+        self._place([(storage, b"archive/" + name)])
         return storage
 
-    def _place(self, storage: Storage, name: bytes) -> None:
-        position = self._end + _LOCAL.size + len(name) + _PADDING.size
-        if storage.nbytes >= OVERFLOW:
-            position += _WIDE_SIZES.size
-        if storage.nbytes >= LARGE and _can_share(storage):
-            position += (storage.start() - position) % BLOCK
-        else:
-            position += -position % _ALIGNMENT
-        self._records[storage] = name, self._end
-        self.positions[storage] = position
-        self._end = position + storage.nbytes
+    def _place(self, records: Iterable[tuple[Storage, bytes]]) -> None:
+        end = self._end
+        for storage, name in records:
+            size, position = storage.nbytes, end + _FIXED_SIZE + len(name)
+            if size >= OVERFLOW:
+                position += _WIDE_SIZES.size
+            if size >= LARGE and _can_share(storage):
+                position += (storage.start() - position) % BLOCK
+            else:
+                position += -position % _ALIGNMENT
+            self._records[storage] = name, end, position - end - _LOCAL.size - len(name)
+            self.positions[storage] = position
+            end = position + size
+        self._end = end
 
     def header(self, storage: Storage, crc: int) -> bytes:
-        name, start = self._records[storage]
-        size, wide = storage.nbytes, b""
-        if size >= OVERFLOW:
-            size, wide = OVERFLOW, _WIDE_SIZES.pack(1, 16, size, size)
-        extra = self.positions[storage] - start - _LOCAL.size - len(name)
-        padding = extra - len(wide) - _PADDING.size
-        fixed = _LOCAL.pack(
-            b"PK\3\4", _VERSION, 0, 0, 0, _FIRST_OF_1980, crc, size, size, len(name), extra
-        )
-        return b"".join((fixed, name, wide, _PADDING.pack(b"FB", padding), bytes(padding)))
+        name, _, extra = self._records[storage]
+        size = storage.nbytes
+        if size < OVERFLOW:
+            tail = _padding(extra)
+        else:
+            size, tail = OVERFLOW, _WIDE_SIZES.pack(1, 16, size, size)
+            tail += _padding(extra - len(tail))
+        return _LOCAL.pack(_LOCAL_START, crc, size, size, len(name), extra) + name + tail
 
     def finish(self, pickle: bytes, crcs: dict[Storage, int]) -> None:
         own = {self._pickle: pickle, **self._fixed}
@@ -70,10 +75,16 @@ class ArchiveSink(FileSink):
         crcs = crcs | own_crcs
         directory = b"".join(
             _entry(name, start, storage.nbytes, crcs[storage])
-            for storage, (name, start) in self._records.items()
+            for storage, (name, start, _) in self._records.items()
         )
         ending = _ending(len(self._records), len(directory), self._end)
         write_all(self.descriptor, directory + ending, self._end)
+
+
+@cache
+def _padding(size: int) -> bytes:
+    """An extra field of this size that means nothing."""
+    return _PADDING.pack(b"FB", size - _PADDING.size).ljust(size, b"\0")
 
 
 def _can_share(storage: Storage) -> bool:
@@ -84,11 +95,7 @@ def _entry(name: bytes, start: int, size: int, crc: int) -> bytes:
     wide = b""
     if size >= OVERFLOW or start >= OVERFLOW:
         wide, size, start = _WIDE_ENTRY.pack(1, 24, size, size, start), OVERFLOW, OVERFLOW
-    fixed = _CENTRAL.pack(
-        b"PK\1\2", _VERSION, _VERSION, 0, 0, 0, _FIRST_OF_1980,
-        crc, size, size, len(name), len(wide), 0, 0, 0, 0, start,
-    )  # fmt: skip
-    return fixed + name + wide
+    return _CENTRAL.pack(_CENTRAL_START, crc, size, size, len(name), len(wide), start) + name + wide
 
 
 def _ending(count: int, size: int, start: int) -> bytes:

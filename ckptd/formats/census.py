@@ -73,7 +73,7 @@ class Census:
                 before = self._faults.get((storage, window), Faults())
                 self._faults[storage, window] = before.plus(faults)
 
-    def count_small(self, batch: Iterable[tuple[Storage, memoryview]]) -> None:
+    def count_small(self, batch: Iterable[tuple[Storage, Bytes]]) -> None:
         """One NumPy call for the batch, and one for each tensor only if that finds a fault."""
         groups = defaultdict(list)
         for storage, view in batch:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ckptd.errors import CkptdError
 from ckptd.formats import elements, limits
 from ckptd.formats.dtypes import DType
-from ckptd.formats.floats import Array, numpy_type
+from ckptd.formats.floats import Array, numpy_type, tally
 from ckptd.formats.sources import CHUNK, Computed
 from ckptd.formats.tensors import Storage, Tensor, geometry, whole_tensor
 
@@ -53,9 +53,9 @@ def cast(tensor: Tensor, dtype: DType, name: str) -> Tensor:
 
 
 def _check_range(before: Array, after: Array, name: str) -> None:
+    if not tally(after.view(np.uint8).data, after.dtype.name, weigh=False)[1]:
+        return
     with np.errstate(all="ignore"):
-        if np.isfinite(after).all():
-            return
         # Types without an infinity turn one into NaN.
         lost = (np.isfinite(before) & ~np.isfinite(after)) | (np.isinf(before) & np.isnan(after))
     if lost.any():

@@ -34,6 +34,8 @@ class _Pass:
         self._census, self._sink, self._progress = census, sink, progress
         self._small = [storage for storage in storages if storage.nbytes < LARGE]
         self._large = [storage for storage in storages if storage.nbytes >= LARGE]
+        for storage in self._large:
+            storage.start()  # Before two threads can both step over its header.
         self._pending = deque(span for storage in self._large for span in _spans(storage))
         self._span_crcs: dict[_Span, int] = {}
         self._crcs: dict[Storage, int] = {}
@@ -57,9 +59,7 @@ class _Pass:
         return self._crcs
 
     def _read_batch(self, batch: list[Storage]) -> None:
-        base, length = batch[0].offset, batch[-1].offset + batch[-1].nbytes - batch[0].offset
-        data = memoryview(batch[0].source.read(base, length))
-        views = [data[s.offset - base : s.offset - base + s.nbytes] for s in batch]
+        views = _read_together(batch)
         crcs = list(map(zlib_ng.crc32, views))
         self._crcs.update(zip(batch, crcs, strict=True))
         self._census.count_small(zip(batch, views, strict=True))
@@ -117,6 +117,20 @@ class _Pass:
         self._done += length
         if self._progress:
             self._progress(self._done, self._total)
+
+
+def _read_together(batch: list[Storage]) -> list[Bytes]:
+    """One read fetches the storages and the record headers between them."""
+    base, end = batch[0].offset, batch[-1].start() + batch[-1].nbytes
+    data = memoryview(batch[0].source.read(base, end - base))
+    views: list[Bytes] = []
+    for storage in batch:
+        if storage.behind_header and storage.offset + 64 < end:
+            storage.step_over_header(data, storage.offset - base)
+        start = storage.start() - base
+        view = data[start : start + storage.nbytes]
+        views.append(view if len(view) == storage.nbytes else storage.read(0, storage.nbytes))
+    return views
 
 
 def _spans(storage: Storage) -> list[_Span]:

@@ -14,6 +14,7 @@ from ckptd.formats.dtypes import UNTYPED
 from ckptd.formats.tensors import Composite, Size, StateDict, Storage, Symbol, Tensor
 
 _pack_length = struct.Struct("<I").pack
+_pack_counted = struct.Struct("<cI").pack
 _CONSTANTS = {None: b"N", True: b"\x88", False: b"\x89"}
 _BATCH = 1000
 _SHARED_TEXT_FROM = 256
@@ -31,7 +32,7 @@ def dump(root: Any) -> tuple[bytes, dict[Storage, int]]:
 
 def _text(text: str) -> bytes:
     data = text.encode("utf-8", "surrogatepass")
-    return b"X%b%b" % (_pack_length(len(data)), data)
+    return _pack_counted(b"X", len(data)) + data
 
 
 def _integer(number: int) -> bytes:
@@ -53,7 +54,6 @@ class _Pickler:
         self.out: list[bytes] = []
         self.keys: dict[Storage, int] = {}
         self._memo: dict[int | str, bytes] = {}
-        self._slots = 0
         self._alive: list[Any] = []
         self._frames: dict[tuple[Any, ...], tuple[bytes, bytes]] = {}
 
@@ -61,6 +61,8 @@ class _Pickler:
         kind = type(value)
         if kind is str and len(value) < _SHARED_TEXT_FROM:
             self.out.append(_text(value))
+        elif kind is Tensor and not (value.parameter or value.lazy or value.quantizer):
+            self.out.append(self._memo.get(id(value)) or self._ordinary_tensor(value))
         elif kind is int:
             self.out.append(_integer(value))
         elif kind is float:
@@ -68,9 +70,7 @@ class _Pickler:
         elif kind is bool or value is None:
             self.out.append(_CONSTANTS[value])
         elif id(value) in self._memo:
-            self.out.append(b"j" + self._memo[id(value)])
-        elif kind is Tensor and not (value.parameter or value.lazy or value.quantizer):
-            self._ordinary_tensor(value)
+            self.out.append(self._memo[id(value)])
         elif isinstance(value, dict):
             self._dict(value)
         elif kind is list:
@@ -81,17 +81,15 @@ class _Pickler:
             self._whole(value)
             self.out.append(self._put(value))
 
-    def _put(self, value: Any) -> bytes:
+    def _put(self, value: Any, key: str | None = None) -> bytes:
+        """Memoize what was just written. Holding it keeps its id from being reused."""
+        slot = _pack_length(len(self._alive))
         self._alive.append(value)
-        return self._slot(id(value))
-
-    def _slot(self, key: int | str) -> bytes:
-        slot = self._memo[key] = _pack_length(self._slots)
-        self._slots += 1
+        self._memo[key or id(value)] = b"j" + slot
         return b"r" + slot
 
     def _shared(self, name: str, first_time: bytes) -> bytes:
-        return b"j" + self._memo[name] if name in self._memo else first_time + self._slot(name)
+        return self._memo.get(name) or first_time + self._put(name, name)
 
     def _name(self, name: str) -> bytes:
         module, _, attribute = name.rpartition(".")
@@ -99,8 +97,9 @@ class _Pickler:
 
     def _marked(self, items: Any, closing: bytes) -> None:
         self.out.append(b"(")
+        save = self.save
         for item in items:
-            self.save(item)
+            save(item)
         self.out.append(closing)
 
     def _call(self, name: str, *args: Any) -> None:
@@ -153,7 +152,7 @@ class _Pickler:
 
     def _key(self, storage: Storage) -> bytes:
         digits = b"%d" % self.keys.setdefault(storage, len(self.keys))
-        return b"X%c\0\0\0%b" % (len(digits), digits)
+        return _pack_counted(b"X", len(digits)) + digits
 
     def _before_key(self, storage: Storage) -> bytes:
         module = "torch.storage" if storage.dtype is UNTYPED else "torch"
@@ -164,19 +163,16 @@ class _Pickler:
         count = storage.nbytes // storage.dtype.size
         return self._shared("cpu", _text("cpu")) + _integer(count) + b"tQ"
 
-    def _ordinary_tensor(self, tensor: Tensor) -> None:
+    def _ordinary_tensor(self, tensor: Tensor) -> bytes:
         """Tensors that differ only in their storage's key share the opcodes around it."""
-        storage = tensor.storage
-        kind = (
-            *(tensor.geometry, tensor.dtype, tensor.offset, tensor.requires_grad),
-            *(storage.dtype, storage.nbytes),
-        )
+        storage, grad = tensor.storage, tensor.requires_grad
+        kind = tensor.geometry, tensor.dtype, tensor.offset, grad, storage.dtype, storage.nbytes
         frame = self._frames.get(kind)
         if frame is None:
-            frame = self._frame(tensor, tensor.requires_grad)
+            frame = self._frame(tensor, grad)
             # The first frame may define names, which later ones must only refer to.
-            self._frames[kind] = self._frame(tensor, tensor.requires_grad)
-        self.out += (frame[0], self._key(storage), frame[1], b"tR", self._put(tensor))
+            self._frames[kind] = self._frame(tensor, grad)
+        return b"".join((frame[0], self._key(storage), frame[1], b"tR", self._put(tensor)))
 
     def _frame(self, tensor: Tensor, requires_grad: bool) -> tuple[bytes, bytes]:
         storage, layout = tensor.storage, tensor.geometry

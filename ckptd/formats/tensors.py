@@ -5,13 +5,14 @@ import pickle
 import struct
 from collections.abc import Iterable
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NoReturn
 
 from msgspec import Struct
 
 from ckptd.errors import Corrupt
 from ckptd.formats.dtypes import UNTYPED, DType
-from ckptd.formats.sources import Source
+from ckptd.formats.sources import Bytes, Source
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _MAX_DIMENSIONS = 64
@@ -38,23 +39,28 @@ class Storage(Sealed):
 
     def start(self) -> int:
         if self.behind_header:
-            header = self.source.read(self.offset, _LOCAL_HEADER.size)
-            signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
-            start = self.offset + _LOCAL_HEADER.size + name_length + extra_length
-            if signature != b"PK\3\4" or start + self.nbytes > self.source.size:
-                raise DamagedStorage("damaged record header", self)
-            self.offset, self.behind_header = start, False
+            self.step_over_header(self.source.read(self.offset, _LOCAL_HEADER.size), 0)
         return self.offset
+
+    def step_over_header(self, data: Bytes, at: int) -> None:
+        """Find the data, given bytes that hold the record's header at `at`."""
+        signature, name_length, extra_length = _LOCAL_HEADER.unpack_from(data, at)
+        start = self.offset + _LOCAL_HEADER.size + name_length + extra_length
+        if signature != b"PK\3\4" or start + self.nbytes > self.source.size:
+            raise DamagedStorage("damaged record header", self)
+        self.offset, self.behind_header = start, False
 
     def read(self, offset: int, length: int) -> bytes:
         return self.source.read(self.start() + offset, length)
 
 
 def in_source_order(storages: Iterable[Storage]) -> list[Storage]:
-    by_source: dict[Source, list[Storage]] = {}
-    for storage in storages:
-        by_source.setdefault(storage.source, []).append(storage)
-    return [s for group in by_source.values() for s in sorted(group, key=Storage.start)]
+    ordered = sorted(storages, key=attrgetter("offset"))
+    sources = dict.fromkeys(map(attrgetter("source"), ordered))
+    if len(sources) > 1:
+        rank = {source: index for index, source in enumerate(sources)}
+        ordered.sort(key=lambda storage: rank[storage.source])
+    return ordered
 
 
 class DamagedStorage(Corrupt):

@@ -97,9 +97,13 @@ class Unpickler(pickle.Unpickler):
         return self._classes[name]
 
     def persistent_load(self, saved: Any, /) -> Any:
-        if saved[0] == "module" and isinstance(saved[1], type):
-            return saved[1]
-        kind, storage_class, key, device, count, *view = saved
+        view = None
+        if len(saved) != 5:
+            # The legacy format also notes each module class's source, and views of storages.
+            if saved[0] == "module" and isinstance(saved[1], type):
+                return saved[1]
+            *saved, view = saved
+        kind, storage_class, key, device, count = saved
         dtype = storage_class.storage_dtype
         well_typed = type(key) is type(device) is str and type(count) is int and count >= 0
         if kind != "storage" or not (well_typed and dtype and self._find_storage):
@@ -110,7 +114,7 @@ class Unpickler(pickle.Unpickler):
         elif storage.dtype is not dtype and not storage.nbytes:
             # torch lets empty tensors of different types share one key.
             storage = Storage(storage.source, 0, 0, dtype, device)
-        return StorageView(storage, view[0][1]) if view and view[0] else storage
+        return StorageView(storage, view[1]) if view else storage
 
     def tensor(
         self,

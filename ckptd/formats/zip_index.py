@@ -7,6 +7,7 @@ from zlib_ng import zlib_ng
 
 from ckptd.errors import Corrupt, Unsupported
 from ckptd.formats import limits
+from ckptd.formats.dtypes import UNTYPED
 from ckptd.formats.sources import CHUNK, Computed, Source
 from ckptd.formats.tensors import DamagedStorage, Storage
 
@@ -64,7 +65,7 @@ def records(source: Source, start: int, length: int, directory: bytes) -> dict[b
             size, packed, offset = _widened(directory[extra:position], size, packed, offset)
         if signature != b"PK\1\2" or offset + packed > length or name in found:
             raise Corrupt("its zip directory is damaged")
-        record = Storage(source, start + offset, packed, crc=crc, behind_header=True)
+        record = Storage(source, start + offset, packed, UNTYPED, "cpu", crc, True)
         if method != _STORED or size != packed or flags & 1:
             record = _inflated(record, method, flags, size)
         found[name] = record
