@@ -3,7 +3,7 @@
 import io
 import pickle
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -135,11 +135,14 @@ def _size(batch: Any, first_dimensions: list[int]) -> int:
     lists = [column for column in columns if isinstance(column, list | tuple)]
     if not first_dimensions:
         return len(lists[0] if lists and not isinstance(batch, list) else columns or [batch])
-    if len(lists) == len(columns) and len(set(map(len, lists))) == 1:
-        has_plain_items = any(not hasattr(item, "shape") for column in lists for item in column)
-        if has_plain_items or len(set(first_dimensions)) > 1:
-            return len(lists[0])
-    return Counter(first_dimensions).most_common(1)[0][0]
+    usual = Counter(first_dimensions).most_common()
+    is_unstacked = len(usual) > 1 and len(lists) == len(columns) > 1 and _are_alike(lists)
+    return len(lists[0]) if is_unstacked else usual[0][0]
+
+
+def _are_alike(columns: Sequence[Sequence[Any]]) -> bool:
+    is_uniform = all(len(set(map(type, column))) == 1 for column in columns)
+    return is_uniform and len(set(map(len, columns))) == 1
 
 
 def _can_pickle(value: Any) -> bool:

@@ -26,6 +26,8 @@ def make_ready(built: Any, checkpoint: Mapping[str, Any], device: torch.device) 
         except _Misfit as misfit:
             which = "the model" if key is None else f"the model {key!r}"
             raise EvaluatorError(f"{which} does not fit the weights: {misfit}") from None
+        if isinstance(network, nn.DataParallel):
+            network.device_ids = []  # It would insist on the first GPU, whatever the device.
         network.to(device)
         network.eval()
 
