@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
-import numpy as np
 import torch
 
 from ckptd.conversion.examine import examine
@@ -26,9 +25,8 @@ def load(request: Request, map_location: MapLocation = "cpu") -> dict[str, Any]:
     """The normalized dict. A damaged save raises, and a non-finite one warns."""
     with naming(request), opened(request) as save:
         content = save.normalized("")
-        # NumPy asks for huge pages, which makes filling a large buffer twice as fast.
-        buffers = {storage: np.empty(storage.nbytes, np.uint8) for storage in storages_in(content)}
-        sink = MemorySink({storage: buffer.data for storage, buffer in buffers.items()})
+        buffers = {each: _allocate(each.nbytes) for each in storages_in(content)}
+        sink = MemorySink({storage: buffer.numpy().data for storage, buffer in buffers.items()})
         verdict, _ = examine(save, sink, buffers)
         if not save.copy:
             content["source"]["digest"] = verdict.digest
@@ -48,8 +46,12 @@ def load_into(
     return checkpoint
 
 
+def _allocate(nbytes: int) -> torch.Tensor:
+    return torch.empty(nbytes, dtype=torch.uint8, device="cpu")
+
+
 class _Materializer(Mapper):
-    def __init__(self, buffers: dict[Storage, Any], map_location: MapLocation) -> None:
+    def __init__(self, buffers: dict[Storage, torch.Tensor], map_location: MapLocation) -> None:
         super().__init__()
         self._buffers, self._map_location = buffers, map_location
         self._storages: dict[Storage, torch.UntypedStorage] = {}
@@ -96,8 +98,7 @@ class _Materializer(Mapper):
 
     def _untyped(self, storage: Storage) -> torch.UntypedStorage:
         if storage not in self._storages:
-            # Popped, so that a buffer is freed as soon as it is on its device.
-            on_cpu = torch.from_numpy(self._buffers.pop(storage)).untyped_storage()
+            on_cpu = self._buffers[storage].untyped_storage()
             self._storages[storage] = _placed(on_cpu, storage.device, self._map_location)
         return self._storages[storage]
 

@@ -67,7 +67,9 @@ class _Surveyor:
         if isinstance(value, dict) and value.keys() >= words.RANDOM_STATE_KEYS:
             return
         weights = _weights_of(value) if isinstance(value, dict) else {}
-        named = chosen or (_names_a_network(names) and len(weights) == len(value))
+        named = chosen or (
+            _names_a_network(names) and len(weights) == len(value) and _has_arrays(weights)
+        )
         is_network = bool(weights) and (named or _reads_as_network(weights))
         before = len(self.found.networks)
         if not (is_network and weights is value):
@@ -81,6 +83,11 @@ class _Surveyor:
 
 def _names_a_network(names: frozenset[str]) -> bool:
     return bool(names & words.NETWORK) or names >= {"state", "dict"}
+
+
+def _has_arrays(weights: dict[str, Any]) -> bool:
+    """Scalars alone are a table of scores, such as Lightning's `best_k_models`."""
+    return any(getattr(each, "shape", True) for each in weights.values())
 
 
 def _is_optimizer(value: Any, names: frozenset[str]) -> bool:

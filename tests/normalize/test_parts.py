@@ -127,6 +127,7 @@ T = torch.rand(4, 3)
         ({"python": (3,), "numpy": ("MT19937", T), "cpu": T}, None, False),
         ({"rng_state": {"torch": T}}, None, False),
         ({"val.loss": T[0, 0], "val.acc": T[0, 1]}, None, False),
+        ({"best_k_models": {"/run/epoch=1.ckpt": T[0, 0]}}, None, False),
         (opt(), None, True),
         (opt()["state"], None, True),
         ({"fc.weight.exp_avg": T, "fc.weight.step": T}, None, True),
