@@ -14,6 +14,7 @@ from ckptd.config import settings_from
 from ckptd.errors import EvaluatorError, UsageError
 from ckptd.evaluation.trial import evaluate_once
 from ckptd.findings import Evaluation
+from ckptd.queries.sources import run_of
 from ckptd.text import printable, size_text
 
 
@@ -48,7 +49,7 @@ def evaluate_command(path: Path, given: dict[str, Any], images: Path | None, as_
         raise UsageError("name an evaluator with --eval FILE.py or --eval-command COMMAND")
     request = api.resolve(path)
     try:
-        evaluation = evaluate_once(request, path, settings)
+        evaluation = evaluate_once(request, path, run_of(path), settings)
     except EvaluatorError as error:
         for line in error.details.splitlines():
             click.echo(printable(line), err=True)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ckptd.errors import EvaluatorError
-from ckptd.evaluation import images, randomness, weights
+from ckptd.evaluation import allocator, images, randomness, weights
 from ckptd.evaluation.batches import BatchCache, Snapshot
 from ckptd.evaluation.evaluator import Evaluator, Poisoned, Results
 from ckptd.evaluation.scores import MAIN_LOSS, Means, description, is_number, number
@@ -128,6 +128,7 @@ class _Host:
         if self._failed and self._session and self._session.file.forget_if_project_changed():
             self._session = None
         self._failed = True
+        allocator.reuse_freed_memory()
         try:
             self._session = self._session or Session(evaluator)
             yield self._session

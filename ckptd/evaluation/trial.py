@@ -13,8 +13,8 @@ from ckptd.findings import Evaluation, Request
 from ckptd.settings import Settings
 
 
-def evaluate_once(request: Request, path: Path, settings: Settings) -> Evaluation:
-    """Evaluate the save at `path` from a temporary copy."""
+def evaluate_once(request: Request, path: Path, run: Path, settings: Settings) -> Evaluation:
+    """Evaluate the save at `path`, of the run in the directory `run`, from a temporary copy."""
     with closing(Scorer(settings, None)) as scorer:
         scorer.check()
         with tempfile.TemporaryDirectory(prefix="ckptd-") as scratch:
@@ -29,4 +29,4 @@ def evaluate_once(request: Request, path: Path, settings: Settings) -> Evaluatio
             )
             if verdict.status != "ok":
                 raise BadCheckpoint(f"{path} is {verdict.status}: {verdict.problem}")
-            return scorer.evaluate(copy, path.resolve().parent)
+            return scorer.evaluate(copy, run)

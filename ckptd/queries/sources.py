@@ -52,6 +52,14 @@ def request_for_directory(directory: Path) -> Request:
     return replace(request, model_key=settings.get("model_key"), ignore_nonfinite=ignored)
 
 
+def run_of(path: Path) -> Path:
+    """The run that holds a file, a checkpoint directory, or another directory's latest."""
+    path = Path(os.path.realpath(path))
+    if not path.is_dir() or _as_one_save(path):
+        return path.parent
+    return site_of(path).root / answer(path, Question("latest", "either")).checkpoint["run"]
+
+
 def request_for_checkpoint(checkpoint: dict[str, Any]) -> Request:
     """Its copy if that is still there, since the trainer may have overwritten its files."""
     files, original = checkpoint["files"], checkpoint["original"]

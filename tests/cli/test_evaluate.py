@@ -45,6 +45,13 @@ def test_nan_is_a_failure_and_strict_json(run):
     assert result == {"metrics": {"val_loss": None}, "images": []}
 
 
+@pytest.mark.parametrize("path", ["run/step_100.pt", "run", "."])
+def test_the_evaluator_is_told_the_run_however_the_checkpoint_is_named(run, path):
+    (run / "answer").write_text("5")
+    options = ["--eval-command", """sh -c 'cat "$CKPTD_RUN/answer"'"""]
+    assert ckptd_json("evaluate", path, *options, cwd=run.parent)["metrics"] == {"val_loss": 5}
+
+
 def test_a_bad_checkpoint_is_not_evaluated(run):
     save_step(run, 200, float("nan"))
     done = ckptd("evaluate", run / "step_200.pt", *command(1), status=1)

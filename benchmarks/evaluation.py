@@ -1,0 +1,208 @@
+"""Evaluation by a live daemon, from the moment that checkpoints appear until the last is scored.
+
+The daemon's times include finding, checking and copying each checkpoint, and storing its score.
+"""
+
+import runpy
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+import ckptd
+from benchmarks.harness import CKPTD, Row, Usage, call, fastest, process
+
+BACKLOG = 24
+
+# Decodes photographs for a small classifier.
+DATA_BOUND = """
+from pathlib import Path
+import numpy as np, torch
+from PIL import Image
+from torch import nn
+
+class Photos(torch.utils.data.Dataset):
+    files = sorted(Path(__file__).with_name("photos").glob("*.jpg"))
+    def __len__(self):
+        return len(self.files)
+    def __getitem__(self, index):
+        pixels = np.array(Image.open(self.files[index]).resize((32, 32)))
+        return torch.from_numpy(pixels) / 255, index % 10
+
+def make_model(checkpoint):
+    return nn.Sequential(nn.Flatten(), nn.Linear(3072, 64), nn.ReLU(), nn.Linear(64, 10))
+def make_data(run=None):
+    return torch.utils.data.DataLoader(Photos(), batch_size=48)
+def loss(model, batch):
+    return nn.functional.cross_entropy(model(batch[0]), batch[1])
+"""
+
+# Runs a convolutional network on tensors that are already in memory.
+CONVOLUTION_BOUND = """
+import torch
+from torch import nn
+
+IMAGES = torch.rand({images}, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+
+def make_model(checkpoint):
+    blocks = [(nn.Conv2d(n, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU()) for n in (3, 32, 32)]
+    return nn.Sequential(*sum(blocks, ()), nn.Conv2d(32, 3, 1))
+def make_data(run=None):
+    return IMAGES.split(48)
+def loss(model, batch):
+    return nn.functional.mse_loss(model(batch), batch)
+"""
+
+# Multiplies matrices, and has no large activations whose memory the worker could reuse.
+MATMUL_BOUND = """
+import torch
+from torch import nn
+
+ROWS = torch.rand(4000, 512, generator=torch.Generator().manual_seed(0))
+
+def make_model(checkpoint):
+    return nn.Sequential(*[nn.Linear(512, 512), nn.ReLU()] * 24)
+def make_data(run=None):
+    return ROWS.split(48)
+def loss(model, batch):
+    return nn.functional.mse_loss(model(batch), batch)
+"""
+
+BY_HAND = """
+def score(path):
+    model = make_model(None)
+    model.load_state_dict(torch.load(path)["model"])
+    model.eval()
+    total = count = 0
+    with torch.no_grad():
+        for batch in make_data():
+            size = len(batch[0] if isinstance(batch, list) else batch)
+            total, count = total + loss(model, batch).item() * size, count + size
+    return total / count
+
+if __name__ == "__main__":
+    import sys
+    print(score(sys.argv[1]))
+"""
+
+
+def _write_evaluator(scratch: Path, source: str) -> tuple[Path, dict]:
+    file = scratch / "evaluator.py"
+    file.write_text(source + BY_HAND)
+    return file, runpy.run_path(str(file))
+
+
+def _save(functions: dict, run: Path, step: int) -> Path:
+    run.mkdir(parents=True, exist_ok=True)
+    path = run / f"step_{step}.pt"
+    torch.save({"model": functions["make_model"](None).state_dict(), "step": step}, path)
+    return path
+
+
+@contextmanager
+def _daemon(root: Path, evaluator: Path) -> Iterator[Callable[[Path, Path, int], Usage]]:
+    """Yield a function that moves something into the tree and waits for that many scores."""
+    root.mkdir()
+    command = [CKPTD, "watch", root, "--eval", evaluator]
+    pipe = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, **pipe) as daemon:
+
+        def await_lines(word: str, lines: int) -> None:
+            for _ in range(lines):
+                if not any(word in line for line in daemon.stdout):
+                    raise RuntimeError("the daemon stopped")
+
+        def deliver(source: Path, destination: Path, scores: int) -> Usage:
+            return call(lambda: (source.rename(destination), await_lines(" evaluated", scores)))
+
+        try:
+            await_lines("watching", 1)
+            yield deliver
+        finally:
+            daemon.terminate()
+
+
+def _backlog(scratch: Path, source: str, rounds: int) -> list[Usage]:
+    """Both sides have torch imported and the evaluator loaded; neither has read the data."""
+    # As `make_data` declares `run`, each run's data is loaded anew, whatever the warm-up cached.
+    file, functions = _write_evaluator(scratch, source)
+    root, names, by_hand = scratch / "runs", map(str, count()), {}
+
+    def staged(checkpoints: int) -> Path:
+        run = scratch / next(names)
+        torch.manual_seed(int(run.name))
+        for step in range(checkpoints):
+            _save(functions, run, 100 * (step + 1))
+        return run
+
+    with _daemon(root, file) as deliver:
+        deliver(staged(1), root / "warm-up", 1)
+        runs = []
+
+        def ours() -> Usage:
+            run = staged(BACKLOG)
+            runs.append(root / run.name)
+            return deliver(run, runs[-1], BACKLOG)
+
+        def loop() -> Usage:
+            paths = list(runs[-1].iterdir())
+            return call(lambda: by_hand.update({str(p): functions["score"](p) for p in paths}))
+
+        usages = fastest(ours, loop, rounds=rounds)
+    scored = {str(c.files[0]): c.metrics["val_loss"] for c in ckptd.checkpoints(root)}
+    np.testing.assert_allclose([scored[path] for path in by_hand], list(by_hand.values()), 1e-5)
+    return usages
+
+
+def _row(work: str, ours: Usage, peer: Usage, factor: int, note: str) -> Row:
+    target = f"{factor}x" if factor > 1 else "no slower"
+    met = peer.seconds >= factor * ours.seconds
+    return Row(work, ours.seconds, peer.seconds, target=target, met=met, note=note)
+
+
+def data_bound(scratch: Path) -> Iterator[Row]:
+    (scratch / "photos").mkdir()
+    chance = np.random.default_rng(0)
+    for index in range(500):
+        coarse = Image.fromarray(chance.integers(0, 256, (47, 63, 3), dtype=np.uint8))
+        coarse.resize((500, 375)).save(scratch / f"photos/{index}.jpg")
+    ours, loop = _backlog(scratch, DATA_BOUND, rounds=2)
+    yield _row(f"evaluate {BACKLOG}, 500 JPEGs each", ours, loop, 4, "peer: a warm loop")
+
+
+def compute_bound(scratch: Path) -> Iterator[Row]:
+    cases = {"convolutions": CONVOLUTION_BOUND.format(images=200), "matmuls": MATMUL_BOUND}
+    for name, source in cases.items():
+        (scratch / name).mkdir()
+        ours, loop = _backlog(scratch / name, source, rounds=2)
+        yield _row(f"evaluate {BACKLOG}, {name}", ours, loop, 1, "peer: a warm loop")
+
+
+def new_checkpoint(scratch: Path) -> Iterator[Row]:
+    file, functions = _write_evaluator(scratch, CONVOLUTION_BOUND.format(images=8))
+    run, steps = scratch / "runs/a", count(100, 100)
+    with _daemon(run.parent, file) as deliver:
+
+        def ours() -> Usage:
+            path = _save(functions, scratch / "staging", next(steps))
+            return deliver(path, run / path.name, 1)
+
+        run.mkdir()
+        ours()
+        warm, fresh = fastest(
+            ours, lambda: process(sys.executable, file, run / "step_100.pt"), rounds=5
+        )
+    yield _row("score a new small checkpoint", warm, fresh, 10, "peer: a fresh script")
+
+
+BENCHMARKS = {
+    "evaluate-data": data_bound,
+    "evaluate-compute": compute_bound,
+    "evaluate-new": new_checkpoint,
+}
