@@ -11,3 +11,10 @@ def private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    from tests.trees import Trainer
+
+    return Trainer(tmp_path / "run")

@@ -111,7 +111,8 @@ class Hold:
             self._store_claim = store.claim(site.top)
             store.tidy()
             self.curves = Curves(store.tensorboard)
-            say(f"the store of {self.directory} is {store.path}")
+            if self._policy.live or site.top not in locate(self.directory).policies:
+                say(f"the store of {self.directory} is {store.path}")
         self._tree = tree
         self._store_inode = tree.site.store, _inode(tree.site.store)
 

@@ -65,7 +65,8 @@ def _changed(visit: Visit, save: Save, earlier: Sequence[Record], room: Room) ->
     before = next((r for r in earlier if r.ordinal and r.is_there), None)
     if before and not save.fault:
         # Only the content tells a new save from a touched or copied one.
-        likely_same = save.digest is not None and save.digest == before.digest
+        twins = (other.digest for other in visit.look.saves if other.position and not save.position)
+        likely_same = save.digest is not None and save.digest in (before.digest, *twins)
         wants_copy = (not save.position or before.copy is not None) and copies.count_of(
             visit.policy
         )

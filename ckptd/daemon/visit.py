@@ -157,9 +157,11 @@ class Visit:
             "usage": codec.plain(usage_of(self.all, self.policy)) if self.records else None,
             "pointers": codec.plain(self.look.exported) or None,
         }
-        self.commit(**published | columns)
         if self.store and self.records:
+            if not self._known:
+                self.commit()  # A ledger with no state in the catalog would read as a lost catalog.
             self.store.write_ledger(self.scope, _irreplaceable(self.all, reasons))
+        self.commit(**published | columns)
         return reasons
 
 

@@ -1,0 +1,262 @@
+"""Names and arrangements that no table mentions, judged by the general rules."""
+
+import json
+import os
+
+import pytest
+import torch
+
+from tests.trees import Trainer, adam, full, weights
+
+STEPS = (100, 200, 900, 1000, 1100)
+EPOCHS = (7, 8, 9, 10, 11)
+SCORES = (0.731, 0.654, 0.602, 0.577, 0.513)
+
+
+def bare(**_):
+    return weights()
+
+
+@pytest.mark.parametrize(
+    ("template", "numbers", "content"),
+    [
+        ("model_step{n}.pt", STEPS, bare),
+        ("rl_model_{n}_steps.pth", STEPS, bare),
+        ("resnet50_epoch_{n}.pth", EPOCHS, bare),
+        ("unet_256_ep{n:03d}.pth", EPOCHS, bare),
+        ("net_epoch{n}_loss{score}.pth", EPOCHS, bare),
+        ("weights.{n:02d}-{score}.pt", EPOCHS, bare),
+        ("{n}-{score}.ckpt", EPOCHS, lambda n: full(epoch=n)),
+        ("acc{score}_epoch{n}.pth", EPOCHS, bare),
+        ("model.ckpt-{n}", STEPS, bare),
+        ("snapshot_iter_{n}", STEPS, bare),
+        ("model-{n}.pt", EPOCHS, lambda n: {"step": n * 1000, "model": weights(), "opt": adam()}),
+        ("checkpoint{n}.pt", EPOCHS, bare),
+        ("checkpoint_{n}_{n}000.pt", EPOCHS, lambda n: full()),
+        ("ep{n}-ba{n}00-rank0.pt", EPOCHS, bare),
+        ("voice_e{n}_s{n}00.pth", EPOCHS, lambda n: full(step=n * 100)),
+        ("seed42_lr1e-4_iter{n}.pt", STEPS, bare),
+        ("fold3_epoch{n}.pth", EPOCHS, bare),
+        ("model_{n}k.pt", (10, 20, 30, 40, 50), bare),
+        ("{n:06d}.pt", STEPS, bare),
+        ("model_epoch{n}_20240301-10{n:02d}00.pt", EPOCHS, bare),
+        ("modèle époque epoch {n}.pt", EPOCHS, bare),
+        ("step_{n}/model.pt", STEPS, bare),
+        ("checkpoints/{n:06d}/pretrained_model/model.pt", STEPS, bare),
+        ("epoch={n}.ckpt/checkpoint/mp_rank_00_model_states.pt", EPOCHS, bare),
+        ("checkpoint-{n}/global_step{n}/mp_rank_00_model_states.pt", STEPS, bare),
+        ("epoch_{n}/model_epoch_{n}.pt", EPOCHS, bare),
+    ],
+)
+def test_a_series_keeps_its_two_highest_positions(trainer, template, numbers, content):
+    names = [
+        template.format(n=n, score=score)
+        for n, score in zip(numbers, SCORES[:: -1 if "acc" in template else 1], strict=True)
+    ]
+    for name, number in zip(names, numbers, strict=True):
+        trainer.write(name, content(n=number))
+    assert trainer.watch(keep_last=2) == set(names[-2:])
+    assert names[-1].startswith(trainer.latest())
+
+
+@pytest.mark.parametrize(
+    ("template", "numbers", "content"),
+    [
+        ("model_seed{n}.pt", (1, 2, 3, 4), lambda n: full(epoch=30)),
+        ("model_fold_{n}.pth", (0, 1, 2, 3), lambda n: full(epoch=n + 10)),
+        ("ckpt_rank{n}.pt", (0, 1, 2, 3), lambda n: full()),
+        ("model_{n}.pt", (0, 1, 2, 3), lambda n: full(epoch=30)),
+        ("model_{n}.pt", (0, 1, 2, 4), bare),
+        ("model_{n}.pt", (42, 123, 1337, 2024), bare),
+        ("model_{n}.pt", (100, 200, 300, 400), lambda n: weights(width=n)),
+        ("checkpoint_{n}.pt", (64, 128, 256, 512), lambda n: weights(width=n)),
+        ("resnet{n}.pt", (18, 34, 50), bare),
+        ("model-v{n}.ckpt", (1, 2, 3, 4), lambda n: full()),
+        ("epoch=3-step=40-v{n}.ckpt", (1, 2, 3, 4), lambda n: full()),
+        ("llama_{n}b.pt", (10, 20, 30, 70), bare),
+        ("model_lr0.00{n}.pt", (1, 2, 3, 5), lambda n: full()),
+        ("ema_0.99{n}_1000.pt", (1, 5, 8, 9), bare),
+        ("model_2024030{n}.pt", (1, 2, 3, 4), lambda n: full()),
+        ("model_pruned_{n}.pt", (30, 50, 70, 90), lambda n: full(epoch=99)),
+        ("model_{n}_epoch{n}0.pt", (1, 2, 3, 4), bare),
+        ("model_epochs{n}.pt", (10, 20, 30, 40), bare),
+        ("grads_step{n}.pt", STEPS, bare),
+        ("shard_{n}.pt", (0, 1, 2, 3), lambda n: {"x": torch.rand(3), "y": torch.rand(3)}),
+        ("embeddings_step{n}.pt", STEPS, lambda n: {"values": torch.rand(3)}),
+        ("rollouts/step_{n}.pt", STEPS, lambda n: {"obs": torch.rand(3), "act": torch.rand(3)}),
+        ("probes/step_{n}.pt", STEPS, lambda n: torch.rand(3)),
+        ("run_{n}/model.pt", (1, 2, 3, 4), lambda n: full(epoch=n)),
+        ("{n}/model.pt", (1, 2, 3, 4), lambda n: full(epoch=50)),
+        ("checkpoints/{n}/last.pt", (1000, 2000, 3000, 4000), lambda n: full()),
+        ("version_{n}/checkpoints/epoch=9.ckpt", (0, 1, 2, 3), lambda n: full()),
+        ("ep{n}/ckpt_5.pt", (10, 20, 30, 40), lambda n: full()),
+        ("2024-03-0{n}_10-00-00/model.pt", (1, 2, 3, 4), lambda n: full()),
+    ],
+)
+def test_what_only_looks_like_a_series_is_left_whole(trainer, template, numbers, content):
+    for number in numbers:
+        trainer.write(template.format(n=number), content(n=number))
+    before = trainer.files()
+    assert trainer.watch(keep_last=1) == before
+
+
+SAVES = {
+    "actor and critic": lambda n: {f"actor_{n}.pt": weights(), f"critic_{n}.pt": weights()},
+    "averaged weights": lambda n: {
+        f"model{n:06d}.pt": weights(),
+        f"ema_0.9999_{n:06d}.pt": weights(),
+        f"opt{n:06d}.pt": adam(),
+    },
+    "unknown networks": lambda n: {f"coarse_{n}.pt": weights("a"), f"fine_{n}.pt": weights("b")},
+    "ranks": lambda n: {f"step{n}_rank{rank}.pt": full() for rank in range(3)},
+    "json sibling": lambda n: {f"model_{n}.pt": weights(), f"meta_{n}.json": json.dumps({"a": 1})},
+    "by extension": lambda n: {f"{n}.model": weights(), f"{n}.optim": adam()},
+    "two directories": lambda n: {f"weights/{n}.pt": weights(), f"optimizers/{n}.pt": adam()},
+    "hifi-gan": lambda n: {
+        f"g_{n:08d}": {"generator": weights()},
+        f"do_{n:08d}": {"mpd": weights("d"), "optim_g": adam(), "steps": n},
+    },
+}
+
+
+@pytest.mark.parametrize("save", SAVES.values(), ids=SAVES)
+def test_the_members_of_a_save_stay_or_go_together(trainer, save):
+    for step in (100, 200, 300, 400):
+        trainer.save(save(step))
+        trainer.write(f"samples_{step}.pt", torch.rand(3), after=1)
+        trainer.write(f"epoch_{step}.png", b"picture", after=1)
+    results = {name for name in trainer.files() if name.startswith(("samples", "epoch"))}
+    from ckptd.queries import upkeep
+
+    upkeep.pin(trainer.root / next(iter(save(100))))
+    assert trainer.watch(keep_last=1) == {*save(100), *save(400), *results}
+
+
+def test_each_experiment_in_a_shared_directory_keeps_its_own_newest(trainer):
+    templates = (
+        "cifar_epoch{}.pt",
+        "svhn_epoch{}.pt",
+        "cifar_epoch{}_0.1.pt",
+        "cifar_epoch{}_0.5.pt",
+    )
+    for last, template in enumerate(templates, 3):
+        for epoch in range(1, last + 1):
+            trainer.write(template.format(epoch))
+    assert trainer.watch(keep_last=1) == {t.format(last) for last, t in enumerate(templates, 3)}
+
+
+def test_another_network_under_the_same_names_is_another_series(trainer):
+    trainer.steps(1, 2, 3)
+    trainer.steps(4, 5, content=lambda step: {"model": weights("other")})
+    assert trainer.watch(keep_last=1) == {"step_3.pt", "step_5.pt"}
+
+
+def test_the_newest_optimizer_stays_when_it_is_saved_less_often(trainer):
+    for epoch in range(1, 8):
+        trainer.save(
+            {f"weights_{epoch}.pt": weights()}
+            | ({f"optim_{epoch}.pt": adam()} if epoch % 2 == 0 and epoch < 5 else {})
+        )
+    assert trainer.watch(keep_last=1) == {"weights_4.pt", "optim_4.pt", "weights_7.pt"}
+
+
+def test_a_member_that_the_trainer_stops_saving_does_not_freeze_latest(trainer):
+    for epoch in (1, 2):
+        trainer.save({f"weights_{epoch}.pt": weights(), f"optim_{epoch}.pt": adam()})
+    trainer.write("weights_3.pt", weights())
+    assert trainer.latest() == "weights_2.pt"
+    assert "optim_3.pt" in trainer.listed()["weights_3.pt"].problem
+    trainer.write("weights_4.pt", weights())
+    trainer.write("weights_5.pt", weights())
+    assert trainer.latest() == "weights_5.pt"
+
+
+def test_a_half_overwritten_save_is_not_served(trainer):
+    trainer.save({"model.pt": weights(fill=1.0), "optimizer.pt": adam()})
+    trainer.watch()
+    trainer.write("model.pt", weights(fill=2.0))
+    trainer.watch()
+    import ckptd
+
+    assert ckptd.load(trainer.root)["model"]["body.weight"][0, 0] == 1
+    trainer.write("optimizer.pt", adam(), after=1)
+    assert ckptd.load(trainer.root)["model"]["body.weight"][0, 0] == 2
+
+
+def test_a_directory_that_the_user_added_to_is_kept(trainer):
+    for step in (1, 2, 3, 4):
+        trainer.write(f"checkpoint-{step}/model.pt")
+    trainer.write("checkpoint-1/paper/figure.png", b"picture")
+    left = trainer.watch(keep_last=1)
+    assert {os.path.dirname(name).split("/")[0] for name in left} == {
+        "checkpoint-1",
+        "checkpoint-4",
+    }
+
+
+def test_an_ensemble_names_the_pattern_that_would_prune_it(trainer):
+    trainer.steps(0, 1, 2, 3, name="model_{}.pt", content=bare)
+    assert len(trainer.watch(keep_last=1)) == 4
+    assert "--pattern 'model_{epoch}.pt'" in " ".join(trainer.listed()["model_0.pt"].keep)
+    assert trainer.watch(keep_last=1, pattern=("model_{epoch}.pt",)) == {"model_3.pt"}
+
+
+@pytest.mark.parametrize(
+    ("template", "pattern"),
+    [
+        ("net_seed{}.pth", "net_seed{step}.pth"),
+        ("mine-{}/model.pt", "mine-{step}"),
+        ("a{0}_x{0}7.pt", "a{step}_*.pt"),
+    ],
+)
+def test_a_pattern_overrules_the_guess_for_every_command(trainer, template, pattern):
+    for step in (1, 2, 3):
+        trainer.write(template.format(step), weights())
+    assert trainer.watch(keep_last=1, pattern=(pattern,)) == {template.format(3)}
+    assert [each.step for each in trainer.listed().values()] == [3]
+
+
+def test_excluded_files_are_hidden_from_every_command(trainer):
+    trainer.steps(1, 2, 3, 4)
+    trainer.steps(1, 2, name="old/step_{}.pt")
+    left = trainer.watch(keep_last=1, exclude=("step_1.pt", "old", "*_4.pt"))
+    assert left == {"step_1.pt", "step_3.pt", "step_4.pt", "old/step_1.pt", "old/step_2.pt"}
+    assert list(trainer.listed()) == ["step_3.pt"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "step_9.pt.tmp",
+        "step_9.pt.part",
+        "tmp.pt",
+        "tmp-step_9/model.pt",
+        ".step_9.pt",
+        "step_9.tmp.pt",
+    ],
+)
+def test_temporary_names_are_not_checkpoints(trainer, name):
+    trainer.steps(1)
+    trainer.write(name)
+    assert trainer.watch(keep_last=1) == {"step_1.pt", name}
+    assert list(trainer.listed()) == ["step_1.pt"]
+
+
+@pytest.mark.parametrize(
+    "point",
+    [
+        lambda root: (root / "a/best.txt").write_text("/elsewhere/a/step_2.pt\r\n"),
+        lambda root: (root / "a/best_step").write_text("2"),
+        lambda root: (root / "a/state.json").write_text('{"best_path": "step_2.pt"}'),
+        lambda root: (root / "chosen.pt").symlink_to("a/step_2.pt"),
+        lambda root: (root / "best").write_text("a/step_2.pt"),
+        lambda root: (root / "a/best.pt").hardlink_to(root / "a/step_2.pt"),
+    ],
+)
+def test_a_pointer_protects_its_own_target_and_no_namesake(tmp_path, point):
+    trainer = Trainer(tmp_path / "runs")
+    for run in "ab":
+        trainer.steps(1, 2, 3, name=f"{run}/step_{{}}.pt")
+    point(trainer.root)
+    left = {name for name in trainer.watch(keep_last=1) if "/step_" in name}
+    assert left == {"a/step_2.pt", "a/step_3.pt", "b/step_3.pt"}

@@ -1,0 +1,218 @@
+"""Each rule, and what is kept whatever the rules."""
+
+import time
+
+import pytest
+import torch
+
+import ckptd
+from tests.running import ckptd as run
+from tests.running import ckptd_json
+from tests.trees import (
+    DAY,
+    HOUR,
+    MINUTE,
+    Trainer,
+    as_bytes,
+    cut_off,
+    diverged,
+    full,
+    identities,
+    one_pass,
+    step_names,
+    store_of,
+    trashed,
+    weights,
+)
+
+
+def with_losses(trainer, losses, name="val_loss"):
+    for step, loss in enumerate(losses, 1):
+        trainer.write(f"step_{step}.pt", full(**{name: loss}))
+
+
+def test_without_a_rule_nothing_is_removed_and_the_log_says_so_once(trainer):
+    trainer.steps(1, 2, 3, 4, 5)
+    before = identities(trainer.root)
+    assert "--keep-last 3 would free" in run("watch", trainer.root, "--once").stderr
+    assert "keep rule" not in run("watch", trainer.root, "--once").stderr
+    assert identities(trainer.root) == before
+
+
+@pytest.mark.parametrize(
+    ("rules", "kept"),
+    [
+        ({"keep_last": 2}, (900, 1000)),
+        ({"keep_every": 450}, (100, 500, 900, 1000)),
+        ({"keep_within": 25 * HOUR}, (800, 900, 1000)),
+        ({"keep_daily": 3}, (600, 800, 1000)),
+        ({"keep_size": 1}, (1000,)),
+        ({"keep_last": 2, "keep_every": 700}, (100, 700, 900, 1000)),
+    ],
+)
+def test_rules_only_keep_and_they_unite(tmp_path, rules, kept):
+    morning = time.mktime((2026, 3, 1, 6, 0, 0, 0, 0, -1))
+    trainer = Trainer(tmp_path / "run", start=morning - 12 * HOUR)
+    for step in range(100, 1001, 100):
+        trainer.write(f"step_{step}.pt", after=12 * HOUR)
+    assert trainer.watch(clock=lambda: trainer.now, **rules) == step_names(*kept)
+
+
+def test_keep_size_keeps_the_newest_that_fit(trainer):
+    size = trainer.steps(1, 2, 3, 4, 5)[0].stat().st_size
+    assert trainer.watch(keep_size=int(3.5 * size)) == step_names(3, 4, 5)
+
+
+def test_keep_within_lets_go_as_time_passes_with_no_new_file(trainer):
+    trainer.steps(1, 2, 3)
+    assert len(trainer.watch(keep_within=HOUR, clock=lambda: trainer.now)) == 3
+    assert trainer.watch(keep_within=HOUR, clock=lambda: trainer.now + 45 * MINUTE) == step_names(
+        2, 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "rules", "kept"),
+    [
+        ("val_loss", {}, (2, 5)),
+        ("val_acc", {}, (3, 5)),
+        ("val_loss", {"keep_best": 2}, (1, 2, 5)),
+        ("loss", {}, (5,)),
+        ("best_val_loss", {}, (5,)),
+        ("loss", {"best_by": "loss"}, (2, 5)),
+        ("val_score", {"best_by": "val_score", "best_mode": "max"}, (3, 5)),
+        ("val_score", {"best_by": "val_score"}, (1, 2, 3, 4, 5)),
+        ("loss", {"keep_best": 1}, (1, 2, 3, 4, 5)),
+        ("val_loss", {"best_by": "val_los"}, (1, 2, 3, 4, 5)),
+    ],
+)
+def test_the_best_is_kept_and_what_cannot_be_ranked_is_kept_whole(trainer, name, rules, kept):
+    with_losses(trainer, [0.4, 0.2, 0.9, float("nan"), 0.5], name)
+    assert trainer.watch(keep_last=1, **rules) == step_names(*kept)
+
+
+def flipped():
+    content = bytearray(as_bytes({"model": weights(fill=1.5)}))
+    content[content.index(torch.full((4,), 1.5).numpy().tobytes())] ^= 1
+    return bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("bad", "status", "cause"),
+    [
+        (cut_off, "corrupt", "ends"),
+        (lambda: cut_off(_use_new_zipfile_serialization=False), "corrupt", ""),
+        (flipped, "corrupt", "body.weight"),
+        (diverged, "nonfinite", "body.weight"),
+        (lambda: b"\0" * 5000, ("unsupported", "corrupt"), ""),
+        (lambda: {"step": 3}, "incomplete", "no weights"),
+    ],
+)
+def test_a_bad_newest_is_named_stays_and_fills_no_rule(trainer, bad, status, cause):
+    trainer.steps(1, 2)
+    trainer.write("step_3.pt", bad())
+    log = run("watch", trainer.root, "--once", "--keep-last", 1).stderr
+    assert "step_3.pt is " in log and cause in log and "latest is step 2" in log
+    assert trainer.files() == step_names(2, 3)
+    assert trainer.latest() == "step_2.pt"
+    assert trainer.listed()["step_3.pt"].status in status
+    assert "step_3.pt" not in run("watch", trainer.root, "--once", "--keep-last", 1).stderr
+
+
+def test_a_file_written_in_chunks_is_incomplete_until_it_is_whole(trainer):
+    trainer.steps(100)
+    content, path = as_bytes(full()), trainer.root / "step_200.pt"
+    for end in range(0, len(content), len(content) // 4 + 1):
+        path.write_bytes(content[:end])
+        assert trainer.watch(keep_last=1) == step_names(100, 200)
+        assert (trainer.latest(), trainer.listed()["step_200.pt"].status) == (
+            "step_100.pt",
+            "incomplete",
+        )
+    path.write_bytes(content)
+    assert trainer.watch(keep_last=1) == step_names(200)
+
+
+def test_a_directory_without_its_state_file_is_incomplete(trainer):
+    trainer.save({"checkpoint-100/model.pt": weights(), "checkpoint-100/trainer_state.json": "{}"})
+    trainer.write("checkpoint-200/model.pt", weights())
+    assert len(trainer.watch(keep_last=1)) == 3
+    assert trainer.latest() == "checkpoint-100"
+    assert "trainer_state.json" in trainer.listed()["checkpoint-200"].problem
+    assert "trainer_state.json" in run("verify", trainer.root, status=1).stdout
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_only_the_middle_of_a_nan_stretch_goes(trainer, one_by_one):
+    trainer.steps(100)
+    for step in (200, 300, 400, 500):
+        trainer.steps(step, content=diverged)
+        if one_by_one:
+            trainer.watch(keep_last=2)
+    assert trainer.watch(keep_last=2) == step_names(100, 200, 500)
+    assert trainer.latest() == "step_100.pt"
+
+
+def test_a_series_that_was_never_healthy_is_kept_whole(trainer):
+    trainer.steps(1, 2, 3, 4, content=diverged)
+    assert len(trainer.watch(keep_last=1)) == 4
+    assert len(trainer.watch(keep_last=1, ignore_nonfinite=("*body.weight",))) == 1
+
+
+def test_files_that_are_not_checkpoints_are_untouched(trainer):
+    others = {"train.py": "pass", "notes.txt": "try a lower rate", "data/train.pt": torch.rand(3)}
+    trainer.save(others)
+    trainer.steps(100, 200, 300)
+    assert trainer.watch(keep_last=1) == {*others, "step_300.pt"}
+
+
+def test_bulk_trash_stays_for_its_term_and_the_rest_is_the_last_two(trainer):
+    trainer.steps(1, 2, 3, 4)
+    trainer.watch(keep_last=1)
+    for step in (5, 6, 7, 8):
+        trainer.steps(step)
+        trainer.watch(keep_last=1)
+    assert set(trashed(trainer.root)) == step_names(1, 2, 3, 6, 7)
+    one_pass(trainer.root, keep_last=1, clock=lambda: time.time() + DAY + 1)
+    assert trashed(trainer.root) == []
+
+
+def test_a_changed_rule_trashes_in_bulk(trainer):
+    for step in range(1, 7):
+        trainer.steps(step)
+        trainer.watch(keep_last=6)
+    trainer.watch(keep_last=1)
+    assert set(trashed(trainer.root)) == step_names(1, 2, 3, 4, 5)
+
+
+def test_copies_are_those_of_the_newest_and_the_best_and_the_last_latest_lingers(trainer):
+    def copied():
+        return [each.step for each in ckptd.checkpoints(trainer.root) if each.path]
+
+    with_losses(trainer, [0.1, 0.5, 0.5, 0.5])
+    trainer.watch(keep_copies=1)
+    assert copied() == [1, 4]
+    trainer.write("step_5.pt")
+    trainer.watch(keep_copies=1)
+    assert copied() == [1, 4, 5]
+    trainer.watch(keep_copies=1, clock=lambda: time.time() + 61)
+    assert copied() == [1, 5]
+    assert len(list(store_of(trainer.root).rglob("*.pth"))) == 2
+
+
+def test_with_no_copies_kept_one_is_made_on_demand(trainer):
+    trainer.steps(1, 2)
+    trainer.watch(keep_copies=0)
+    assert not list(store_of(trainer.root).rglob("*.pth"))
+    assert torch.load(ckptd_json("latest", trainer.root)["path"])["step"] == 2
+
+
+@pytest.mark.parametrize(
+    "rule", [("--keep-last", 0), ("--keep-size", "lots"), ("--keep-within", "-1h")]
+)
+@pytest.mark.parametrize("command", [("watch", "--once"), ("prune",)])
+def test_a_wrong_rule_is_refused_before_anything_is_touched(trainer, command, rule):
+    trainer.steps(1, 2)
+    before = identities(trainer.root.parent)
+    assert rule[0] in run(*command, trainer.root, *rule, status=2).stderr
+    assert identities(trainer.root.parent) == before
