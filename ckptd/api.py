@@ -1,4 +1,4 @@
-"""The Python interface. Heavy modules, torch above all, are imported by the calls that need them."""
+"""The Python interface. Each call imports what it needs, torch above all, only when made."""
 
 import os
 from collections.abc import Iterator

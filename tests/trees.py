@@ -4,12 +4,14 @@ import io
 import os
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 import ckptd
 from ckptd.daemon.once import finish
 from ckptd.daemon.readers import Reader
+from ckptd.daemon.tree import Tree
 from ckptd.daemon.watcher import Watcher
 from ckptd.settings import Settings
 
@@ -87,9 +89,9 @@ class Trainer:
         return self.files()
 
 
-def one_pass(root, clock=time.time, **settings):
-    watcher = Watcher(Path(root), Settings(**settings), live=False, reader=Reader(), clock=clock)
-    return finish([watcher])
+def one_pass(root, clock=None, **settings):
+    with mock.patch.object(Tree, "clock", staticmethod(clock or Tree.clock)):
+        return finish([Watcher(Path(root), Settings(**settings), live=False, reader=Reader())])
 
 
 def names_in(root):

@@ -51,7 +51,8 @@ def prune_command(
         show(f"Would prune {share}, which frees {freed}. Nothing was changed.")
     elif count and not empty_trash:
         show(
-            f"Pruned {share}. That frees {freed} once the trash expires; until then, `ckptd restore PATH` brings one back."
+            f"Pruned {share}. That frees {freed} once the trash expires;"
+            " until then, `ckptd restore PATH` brings one back."
         )
     else:
         show(f"Pruned {share}.")

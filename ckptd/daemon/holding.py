@@ -1,7 +1,6 @@
 """A daemon's hold on its root, kept through outages and through changes to the store."""
 
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -54,7 +53,6 @@ class Hold:
         reader: Reader,
         *,
         live: bool,
-        clock: Callable[[], float],
     ) -> None:
         self.directory = directory
         self.evaluator: str | None = None
@@ -64,7 +62,7 @@ class Hold:
             holds=settings.evaluates,
             live=live,
         )
-        self._reader, self._clock = reader, clock
+        self._reader = reader
         self._lock = threading.RLock()
         self._tree_claim, self._store_claim = ExitStack(), ExitStack()
         self._root_inode: object = None
@@ -83,7 +81,7 @@ class Hold:
             found = locate(self.directory)
             site = self._as_watched(found)
             if not self._tree or (site.store, _inode(site.store)) != self._store_inode:
-                self._open(Tree(site, self._reader, writes=True, clock=self._clock))
+                self._open(Tree(site, self._reader, writes=True))
             assert self._tree
             self._tree.site = site
             if found.policies != site.policies and (store := self._tree.writable):

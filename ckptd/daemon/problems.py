@@ -127,8 +127,8 @@ def _stall(series: list[Record], records: Sequence[Record], now: float) -> Itera
     due = last.save.mtime + max(_STALL_FACTOR * cadence, cadence + _STALL_SLACK)
     if now < due + _STALL_TERM:
         message = (
-            f"training in {run} has stalled or ended: it saved about every {duration_text(cadence)},"
-            f" and nothing has followed {last.path}"
+            f"training in {run} has stalled or ended: it saved about every"
+            f" {duration_text(cadence)}, and nothing has followed {last.path}"
         )
         yield Problem(f"stalled {last.id}", "stalled", message, run, last.path, after=due)
 

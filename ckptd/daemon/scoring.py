@@ -31,7 +31,7 @@ Schedule = Callable[[object, Callable[[], None], float, float], None]
 
 
 class Scoring:
-    """`schedule` takes a key, the work, a delay and a priority; `revisit` asks for a scope's pass."""
+    """`schedule` takes a key, the work, a delay and a priority. `revisit` asks for a pass."""
 
     def __init__(
         self,
@@ -182,9 +182,10 @@ def share_scores(visit: Visit) -> None:
     }
     for record in (record for record in visit.all if is_waiting(record, policy)):
         twin = scored.get(record.digest)
-        if twin and twin.score and twin.score.evaluator == policy.evaluator:
-            if is_twin(record, twin, record.digest) or is_twin(twin, record, record.digest):
-                visit.update(replace(record, score=twin.score, plotted=False))
+        if not twin or not twin.score or twin.score.evaluator != policy.evaluator:
+            continue
+        if is_twin(record, twin, record.digest) or is_twin(twin, record, record.digest):
+            visit.update(replace(record, score=twin.score, plotted=False))
 
 
 def _prepared(tree: Tree, scope: str, record_id: str) -> tuple[Record, Path] | None:

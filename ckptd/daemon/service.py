@@ -60,7 +60,8 @@ class _Root:
             self._events.stop()
             self._events_retry_at = time.monotonic() + _EVENTS_RETRY_SECONDS
             every = duration_text(self.watcher.settings.poll)
-            message = f"no file events from {self.watcher.directory} ({cause(error)}); scanning every {every}"
+            lack = f"no file events from {self.watcher.directory} ({cause(error)})"
+            message = f"{lack}; scanning every {every}"
             self.watcher.conditions.set(Problem("events", "notice", message))
 
     def stop(self, deadline: float) -> None:
@@ -161,7 +162,8 @@ class Service:
 def _status_line(watchers: list[Watcher]) -> str:
     if problems := [problem for each in watchers for problem in each.conditions.problems]:
         return problems[0].message
-    line = f"watching {watchers[0].directory if len(watchers) == 1 else counted(len(watchers), 'root')}"
+    roots = watchers[0].directory if len(watchers) == 1 else counted(len(watchers), "root")
+    line = f"watching {roots}"
     if waiting := sum(each.agenda.backlog("score") for each in watchers):
         return f"{line}; {waiting} to evaluate"
     return line

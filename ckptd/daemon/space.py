@@ -34,7 +34,8 @@ def shortage(tree: Tree, usage: Usage) -> Problem | None:
     if free >= 2 * usage.largest and time.monotonic() >= tree.full_until:
         return None
     cause = f"{size_text(free)} is free" if free < 2 * usage.largest else "a write was refused"
-    message = f"the disk of {tree.site.directory} is nearly full: {cause}, and a save takes {size_text(usage.largest)}"
+    cause += f", and a save takes {size_text(usage.largest)}"
+    message = f"the disk of {tree.site.directory} is nearly full: {cause}"
     return Problem("disk", "disk_low", message)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ckptd import durable
+from ckptd.daemon.announcing import say
 from ckptd.daemon.ingest import ingest
 from ckptd.daemon.looking import Look
 from ckptd.daemon.pruning import finish_moves
@@ -20,9 +21,7 @@ from ckptd.records import Policy, Record
 from ckptd.store import codec
 from ckptd.store.site import Site, inside, place_for, read_policies, root_of, store_of
 from ckptd.store.store import Store
-from ckptd.text import cause, printable
-
-log = logging.getLogger("ckptd")
+from ckptd.text import cause
 
 
 def holds_checkpoints(tree: Tree) -> bool:
@@ -42,13 +41,9 @@ def with_store(tree: Tree) -> Tree:
     except OSError as error:
         raise StoreError(f"the store cannot be made: {cause(error)}") from None
     if crowded and path == inside(root):
-        log.warning(
-            "%s",
-            printable(
-                f"the store has to go among the checkpoints, as {root.parent} is read-only or another file system"
-            ),
-        )
-    made = Tree(tree.site._replace(store=path), tree.reader, writes=True, clock=tree.clock)
+        reason = f"{root.parent} is read-only or another file system"
+        say(f"the store has to go among the checkpoints, as {reason}", logging.WARNING)
+    made = Tree(tree.site._replace(store=path), tree.reader, writes=True)
     made.nested = tree.nested
     pointers = tree.catalog.column("pointers")
     for scope in tree.catalog.freshness():
@@ -74,9 +69,9 @@ def inner_stores(tree: Tree) -> list[Path]:
     found = []
     for path in sorted(tree.site.root / name for name in tree.nested.copy()):
         root = root_of(path)
-        if path != tree.site.store and root.is_relative_to(tree.site.directory) and path.exists():
-            if root != tree.site.root and store_of(root) == path:
-                found.append(path)
+        is_below = root != tree.site.root and root.is_relative_to(tree.site.directory)
+        if is_below and path.exists() and store_of(root) == path:
+            found.append(path)
     return found
 
 
@@ -113,7 +108,7 @@ def _adopt(tree: Tree, store: Store) -> None:
         _take_curves(store, tree.writable.tensorboard / prefix, tree.writable)
         tree.writable.admit([prefix])
         shutil.rmtree(store.path)
-        log.info("%s", printable(f"adopted the pins, scores, copies and trash of {store.path}"))
+        say(f"adopted the pins, scores, copies and trash of {store.path}")
 
 
 def _take_over(source: Visit, target: Visit, prefix: str) -> None:

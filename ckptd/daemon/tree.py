@@ -25,12 +25,11 @@ _FULL_SECONDS = 20.0
 class Tree:
     """Unless it `writes`, the catalog is a scratch one in memory and nothing on disk changes."""
 
-    def __init__(
-        self, site: Site, reader: Reader, *, writes: bool, clock: Callable[[], float] = time.time
-    ) -> None:
+    clock = staticmethod(time.time)
+
+    def __init__(self, site: Site, reader: Reader, *, writes: bool) -> None:
         self.site = site
         self.reader = reader
-        self.clock = clock
         self.store = Store(site.store) if site.store else None
         self.writes = writes and self.store is not None
         self.nested: set[str] = set()

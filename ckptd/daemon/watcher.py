@@ -48,7 +48,6 @@ class Watcher:
         *,
         live: bool,
         reader: Reader | None = None,
-        clock: Callable[[], float] = time.time,
     ) -> None:
         self.directory, self.settings, self._live = directory, settings, live
         self._alerts = Alerts(settings)
@@ -56,7 +55,7 @@ class Watcher:
         self._reader = reader or WorkerReader(self._cluster)
         self._announcer = Announcer(self._alerts)
         self.conditions = Conditions(directory, self._announcer)
-        self._hold = Hold(directory, settings, self._reader, live=live, clock=clock)
+        self._hold = Hold(directory, settings, self._reader, live=live)
         self._scoring: Scoring | None = None
         self.agenda = Agenda(
             {
@@ -246,7 +245,7 @@ class Watcher:
                 self._add("space", "space", self._mind_space)
 
     def stop(self, deadline: float) -> None:
-        """`deadline` is monotonic. Work in progress is dropped, and done again by the next daemon."""
+        """`deadline` is monotonic. Work in progress is dropped, for the next daemon to do."""
         self._is_stopping = True
         self.agenda.close()
         self._reader.close()

@@ -190,7 +190,7 @@ def _is_a_failed_save(strand: Strand) -> bool:
 
 
 def tied(groups: list[Group]) -> Iterator[tuple[Strand, Strand, Position]]:
-    """Positions at which two series may well be one save, so that neither goes without the other."""
+    """Positions at which two series may be one save, so that neither goes without the other."""
     by_family = defaultdict(list)
     for leader in (group[0] for group in groups if group[0].stream.fields):
         by_family[leader.family, leader.subject[1]].append(leader)

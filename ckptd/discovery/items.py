@@ -98,7 +98,7 @@ def items_in(
 
 
 def _one_save_each(candidates: list[Item], patterns: Sequence[str]) -> Iterator[Item]:
-    """The directories that are checkpoints. The others are runs, such as `1/` and `2/` of a sweep."""
+    """The directories that are checkpoints. The others are runs, as a sweep's `1/` and `2/`."""
     alike = defaultdict(list)
     for item in candidates:
         if match_pattern(item.path, patterns):

@@ -61,7 +61,7 @@ def pointed_to(
     """Pair pointers with the records that they may mean.
 
     A path may be relative to a directory that ckptd cannot know, so the longest matching tail
-    wins. A pointer `from_afar` lies in another scope, where a bare name means that scope's own file.
+    wins. A pointer `from_afar` lies in another scope, where a bare name means a file there.
     """
     if not (pointers := list(pointers)):
         return

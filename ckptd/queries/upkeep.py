@@ -227,4 +227,5 @@ def _newer_names(visit: Visit, later: list[Record]) -> Iterator[str]:
             and not record.save.position
             and (is_newer or not record.is_good)
         ):
-            yield f"{root / record.path} has no position in its name, so it stays; do not resume from it"
+            advice = "so it stays; do not resume from it"
+            yield f"{root / record.path} has no position in its name, {advice}"

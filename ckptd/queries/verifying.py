@@ -62,7 +62,7 @@ def _has_own_store(run: Path, site: Site) -> bool:
 
 
 def _prepare(record_id: str, question: Question, visit: Visit) -> Path | None:
-    """Check a record and make what is wanted of it. Returns the original, if it had to be rebuilt."""
+    """Check a record and make what is wanted of it. Returns the original, if it was rebuilt."""
     if not (record := visit.records.get(record_id)):
         return None
     if question.wants == "original" and record.place != "present":

@@ -1,4 +1,4 @@
-"""The keep rules. Each takes a series' healthy checkpoints, oldest first, and names some to keep."""
+"""The keep rules. Each is given a series' healthy checkpoints, oldest first, and keeps some."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -25,14 +25,16 @@ WRITES += [(os, "open"), (Catalog, "commit")]
 
 
 def intercept(monkeypatch, before):
+    def wrapped(name, real):
+        def intercepted(*args, **options):
+            if name != "open" or args[1] & os.O_CREAT:
+                before(name, args)
+            return real(*args, **options)
+
+        return intercepted
+
     for owner, name in WRITES:
-
-        def intercepted(*args, _real=getattr(owner, name), _name=name, **options):
-            if _name != "open" or args[1] & os.O_CREAT:
-                before(_name, args)
-            return _real(*args, **options)
-
-        monkeypatch.setattr(owner, name, intercepted)
+        monkeypatch.setattr(owner, name, wrapped(name, getattr(owner, name)))
 
 
 def save(trainer, *epochs):

@@ -5,12 +5,14 @@ import shutil
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 import ckptd
+from ckptd.daemon.tree import Tree
 from ckptd.queries import upkeep
 from tests.trees import DAY, HOUR, Trainer, adam, cut_off, identities, names_in, store_of, weights
 
@@ -30,6 +32,8 @@ class Months(RuleBasedStateMachine):
         self.scratch = Path(tempfile.mkdtemp())
         self.trainer = Trainer(self.scratch / "run", start=time.time() - 3000 * DAY)
         self.root, self.rules = self.trainer.root, rules
+        self.clock = mock.patch.object(Tree, "clock", staticmethod(lambda: self.trainer.now + 100))
+        self.clock.start()
         self.step = 0
         self.losses = {}  # Of the good saves that only ckptd may have removed, in order of writing.
         self.bad, self.pinned = set(), set()
@@ -40,6 +44,7 @@ class Months(RuleBasedStateMachine):
 
     def teardown(self):
         if hasattr(self, "scratch"):
+            self.clock.stop()
             shutil.rmtree(self.scratch)
 
     def members(self, step):
@@ -151,12 +156,12 @@ class Months(RuleBasedStateMachine):
 
     def watch(self):
         present = self.present()
-        left = self.trainer.watch(clock=lambda: self.trainer.now + 100, **self.rules)
+        left = self.trainer.watch(**self.rules)
         self.check(present)
         before = identities(self.root)
         (store_of(self.root) / "settings.json").unlink()
         self.trainer.write("notes.txt", str(self.trainer.now), after=0)  # So that it plans anew.
-        self.trainer.watch(clock=lambda: self.trainer.now + 100, **self.rules)
+        self.trainer.watch(**self.rules)
         after = identities(self.root)
         assert all(after.get(p) == found for p, found in before.items() if p.name != "notes.txt")
 
@@ -180,7 +185,8 @@ class Months(RuleBasedStateMachine):
     def disk_use_is_bounded(self):
         self.watch()
         for _ in range(2):
-            self.trainer.watch(clock=lambda: time.time() + 2 * DAY + 100 * _, **self.rules)  # noqa: B023
+            self.wait(2)
+            self.trainer.watch(**self.rules)
         store = store_of(self.root)
         assert not [path for path in store.glob("trash/**/*") if path.is_file()]
         allowance = 2 * (3 + 2 + 1) + len(self.pinned) + self.restarts + 1
