@@ -103,11 +103,14 @@ TRAINERS = {
         }
     },
 }
+WITHOUT_OPTIMIZER = {
+    "soft-intro-vae": lambda m, o: {"model_epoch_2.pth": {"epoch": 2, "model": m[0]}}
+}
 SECOND_NETWORK = {"tts-gan": ("model_d", "optim_d"), "ddp-gan": ("disc_state_dict", "opt_d_state")}
 
 
 def save_as(trainer, directory, pairs):
-    files = TRAINERS[trainer](
+    files = (TRAINERS | WITHOUT_OPTIMIZER)[trainer](
         *([each.state_dict() for each in kind] for kind in zip(*pairs, strict=True))
     )
     return files, request(*(saved(directory / name, content) for name, content in files.items()))
@@ -131,7 +134,7 @@ def test_resumed_training_is_bit_identical(tmp_path, trainer):
         assert_same(*([each.state_dict() for each in pair] for pair in (continued, uninterrupted)))
 
 
-@pytest.mark.parametrize("trainer", TRAINERS)
+@pytest.mark.parametrize("trainer", TRAINERS | WITHOUT_OPTIMIZER)
 def test_original_layout_is_what_the_trainer_wrote(tmp_path, trainer):
     files, source = save_as(trainer, tmp_path, [trained(0), trained(1)])
     convert(source, tmp_path / "copy.pth")

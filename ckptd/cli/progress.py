@@ -1,6 +1,7 @@
 """Long reads at the command line: a progress bar, and another try after a change."""
 
 import os
+import signal
 import sys
 import threading
 import time
@@ -60,11 +61,16 @@ class Bar:
 
 def with_progress(description: str, work: Callable[[Bar], _Result]) -> _Result:
     """Run the work under a bar, and from the start again if a file changes meanwhile."""
-    for _ in range(_READS - 1):
-        try:
-            with Bar(description) as bar:
-                return work(bar)
-        except Changed:
-            time.sleep(_QUIET_SECONDS)
-    with Bar(description) as bar:
-        return work(bar)
+    # As an exception, a scheduler's SIGTERM lets the half-written temp file be removed.
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        for _ in range(_READS - 1):
+            try:
+                with Bar(description) as bar:
+                    return work(bar)
+            except Changed:
+                time.sleep(_QUIET_SECONDS)
+        with Bar(description) as bar:
+            return work(bar)
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -76,13 +76,21 @@ def find_parts(members: dict[str, Any], model_key: str | None) -> Parts:
 def _unwrap(networks: list[Part]) -> None:
     done: dict[int, tuple[Any, Renaming, Any]] = {}
     for network in networks:
-        saved = weights = network.value
+        saved = network.value
         if id(saved) not in done:
-            if network.is_average and "n_averaged" in weights and len(weights) > 1:
-                weights = {key: each for key, each in weights.items() if key != "n_averaged"}
+            weights = _without_bookkeeping(saved) if network.is_average else saved
             change = renaming(list(weights))
             done[id(saved)] = saved, change, renamed(weights, change)
         _, network.renaming, network.value = done[id(saved)]
+
+
+def _without_bookkeeping(average: dict[str, Any]) -> dict[str, Any]:
+    """The network inside an averaging wrapper's state dict."""
+    for counter, prefix in words.AVERAGE_WRAPPERS.items():
+        if counter in average:
+            inner = {k.removeprefix(prefix): v for k, v in average.items() if k.startswith(prefix)}
+            return inner or average
+    return average
 
 
 def _key(label: str | None, path: KeyPath, files: int, in_file: int, default: str) -> str:
@@ -105,12 +113,13 @@ def _labels(names: list[str]) -> dict[str, str]:
 
 
 def _without_position(stem: str) -> str:
-    def is_position(piece: str) -> bool:
+    def changes(piece: str) -> bool:
         match = _NUMBERED.fullmatch(piece)
         word = (match[1] + match[2] if match else piece).lower()
-        return not word or word in words.POSITION
+        is_score = match is not None and ("=" in piece or "." in piece)
+        return not word or word in words.POSITION or is_score
 
-    return "_".join(piece for piece in re.split(r"[_-]", stem) if not is_position(piece))
+    return "_".join(piece for piece in re.split(r"[_-]", stem) if not changes(piece))
 
 
 def with_main(parts: Parts, model_key: str | None) -> Parts:

@@ -38,6 +38,8 @@ AUXILIARY = ADVERSARY | _table(
     "normalizer norm rms augment amp metric metrics callback callbacks"
 )
 EMA = _table("ema swa avg averaged average shadow polyak")
+# A key that marks each wrapper (torch's AveragedModel, ema-pytorch), and its network's prefix.
+AVERAGE_WRAPPERS = {"n_averaged": "module.", "initted": "ema_model."}
 NETWORK = (
     PLAIN_NETWORK
     | GENERATOR

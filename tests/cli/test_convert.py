@@ -65,6 +65,16 @@ def test_source_is_never_overwritten(tmp_path, link):
     assert source.read_bytes() == before
 
 
+def test_terminated_conversion_leaves_nothing_behind(tmp_path):
+    source = saved(tmp_path / "a.pt", checkpoint())
+    script = (
+        "import os, signal; from ckptd.cli.main import main;"
+        "os.fsync = lambda descriptor: signal.raise_signal(signal.SIGTERM); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script, "convert", source, tmp_path / "out.pth"])
+    assert (done.returncode, os.listdir(tmp_path)) == (143, ["a.pt"])
+
+
 def test_file_that_is_no_checkpoint_gets_one_line(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     (line,) = ckptd("convert", "notes.txt", "out.pth", cwd=tmp_path, status=1).stderr.splitlines()

@@ -75,6 +75,14 @@ def test_averaged_model_is_ready_for_the_plain_network(tmp_path):
     assert_same(dict(copy["ema"]), dict(model.state_dict()))
 
 
+def test_average_is_taken_out_of_a_wrapper_that_holds_both_networks(tmp_path):
+    online, average = net(), net()
+    wrapper = {"initted": torch.tensor(True), "step": torch.tensor(3)}
+    wrapper |= {f"online_model.{key}": value for key, value in online.items()}
+    wrapper |= {f"ema_model.{key}": value for key, value in average.items()}
+    assert_same(round_trip(tmp_path, {"model": online, "ema": wrapper})["ema"], average)
+
+
 def test_keys_of_several_files_do_not_change_from_save_to_save(tmp_path):
     files = [
         saved(tmp_path / "net_d_5000.pth", {"params": net(5)}),
@@ -90,9 +98,11 @@ def test_keys_of_several_files_do_not_change_from_save_to_save(tmp_path):
 
 
 def test_optimizer_in_the_generators_file_is_the_main_one(tmp_path):
-    copy = converted(*(saved(tmp_path / f"{n}_800.pth", made("model optimizer")) for n in "DG"))
+    copy = converted(
+        *(saved(tmp_path / f"{n}_800_loss=0.25.pth", made("model optimizer")) for n in "DG")
+    )
     assert copy["model"] is copy["models"]["G"]
-    assert copy["optimizer"] is copy["original"]["G_800.pth"]["optimizer"]
+    assert copy["optimizer"] is copy["original"]["G_800_loss=0.25.pth"]["optimizer"]
 
 
 @pytest.mark.parametrize(
