@@ -20,7 +20,7 @@ def log(tmp_path):
     yield (file := tmp_path / "log")
     if file.exists():
         text = file.read_text()
-        print(text[-4000:])
+        print(text[-2000:])
         assert "Traceback" not in text
 
 
