@@ -1,0 +1,97 @@
+"""Every shell, Python and TOML example in the README and docs/ is run, in the order of its page."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from ckptd import config_file
+from ckptd.cli.main import MODULE_OF
+from tests.running import CKPTD, ckptd
+
+PROJECT = Path(__file__).parents[1]
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+MODEL = """from torch import nn
+
+def make_model():
+    return nn.Sequential(nn.Linear(8, 4), nn.Tanh(), nn.Linear(4, 8))
+"""
+
+
+def train(directory):
+    (directory / "model.py").write_text(MODEL)
+    namespace = {}
+    exec(MODEL, namespace)
+    model = namespace["make_model"]()
+    optimizer = torch.optim.Adam(model.parameters())
+    (run := directory / "runs/vae").mkdir(parents=True)
+    for epoch in range(1, 6):
+        batch = torch.rand(16, 8)
+        loss = (model(batch) - batch).square().mean()
+        loss.backward()
+        optimizer.step()
+        state = {"model": model.state_dict(), "val_loss": 1 / epoch}
+        torch.save(state, run / f"weights_{epoch}.pth")
+        torch.save(optimizer.state_dict(), run / f"optim_{epoch}")
+
+
+def ending(script):
+    """The same commands, but with `watch` doing one pass."""
+    return re.sub(r"ckptd watch (?!.*--once)", "ckptd watch --once ", script)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
+def test_a_pages_examples_run(page, tmp_path):
+    train(tmp_path)
+    # A systemctl that fails, as on a machine without systemd, so that no real service is touched.
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/systemctl").symlink_to("/bin/false")
+    path = os.pathsep.join([str(tmp_path / "bin"), os.path.dirname(CKPTD), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "HOME": str(tmp_path)}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "toml":
+            (tmp_path / "example.toml").write_text(code)
+            config_file.read(tmp_path / "example.toml")
+            continue
+        if language == "python" and (named := re.match(r"# (\w+\.py)\n", code)):
+            (tmp_path / named[1]).write_text(code)
+            continue
+        command = (
+            ["bash", "-ec", ending(code)] if language == "sh" else [sys.executable, "-c", code]
+        )
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
+        )
+        assert done.returncode == 0, f"{code}\n{done.stdout}{done.stderr}"
+
+
+@pytest.mark.parametrize("page", [*PAGES, PROJECT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("command", MODULE_OF)
+def test_each_commands_help_has_an_example(command):
+    assert f"ckptd {command}" in ckptd(command, "--help").stdout.partition("Example")[2]
+
+
+def test_the_shell_completes_commands_and_options():
+    def completed(line):
+        words = {"COMP_WORDS": line, "COMP_CWORD": str(len(shlex.split(line)) - 1)}
+        return ckptd(env=os.environ | words | {"_CKPTD_COMPLETE": "bash_complete"}).stdout
+
+    assert completed("ckptd lat") == "plain,latest\n"
+    assert "--keep-last" in completed("ckptd watch --keep-l")
