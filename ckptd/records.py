@@ -18,8 +18,10 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     `anchors` are the files and directories that stay or go together, and `files` has every file
     in them with its inode, size, mtime and ctime. `position` orders a series; it is empty for a
-    name without one. `fault` is a flaw that shows without a full read: its kind and its cause.
-    `hold` is a reason never to prune it, and `ties` are other saves' anchors that it goes with.
+    name without one. `essential` are the files of weights and optimizers, where there are others
+    too, and `mtime` is when they were written. `fault` is a flaw that shows without a full read: its
+    kind and its cause. `hold` is a reason never to prune it, and `ties` are other saves' anchors
+    that it goes with. A `secondary` series, such as averaged weights, is the last to be latest.
     """
 
     run: str
@@ -28,6 +30,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     anchors: tuple[str, ...]
     files: dict[str, tuple[int, int, int, int]]
     original: str
+    mtime: float
     essential: tuple[str, ...] = ()
     position: tuple[int | float, ...] = ()
     step: int | None = None
@@ -39,12 +42,6 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     hold: str | None = None
     ties: tuple[str, ...] = ()
     secondary: bool = False
-
-    @property
-    def mtime(self) -> float:
-        """When the trainer wrote it. Notes added to its directory later do not count."""
-        stamps = [self.files[path] for path in self.essential] or self.files.values()
-        return max((stamp[2] for stamp in stamps), default=0) / 1e9
 
     @property
     def size(self) -> int:

@@ -45,6 +45,7 @@ class Visit:
         self.failures: list[OSError] = []
         self.problems: list[Problem] = []
         self.is_blind = False
+        self._planned: tuple[object, Plan] = None, {}
 
         state = tree.catalog.column("state", scope).get(scope)
         self._known = state is not None
@@ -112,7 +113,11 @@ class Visit:
         ]
         policy = self.policy if holds else replace(self.policy, holds=False)
         pointers = Pointers(self.look.pointers, far)
-        return planning.plan(records or self.all, policy, pointers, self.now)
+        inputs = records or self.all, policy, pointers
+        # A pass asks many times, and only --keep-within makes the answer depend on when.
+        if self._planned[0] != inputs or policy.settings.keep_within:
+            self._planned = inputs, planning.plan(*inputs, self.now)
+        return self._planned[1]
 
     @contextmanager
     def tolerating(self) -> Iterator[None]:

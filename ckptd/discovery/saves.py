@@ -8,7 +8,7 @@ from ckptd.discovery.doubts import doubt
 from ckptd.discovery.grouping import Group, Strand, groups_of, tied
 from ckptd.discovery.items import Item, counter, items_in
 from ckptd.discovery.names import Name, parse
-from ckptd.discovery.scan import Listing
+from ckptd.discovery.scan import MTIME, Listing
 from ckptd.discovery.streams import Position, streams_of
 from ckptd.discovery.wholeness import Draft, judge, members_of
 from ckptd.findings import Outline
@@ -103,6 +103,7 @@ def _saves(
                 anchors=tuple(item.path for item in draft.items),
                 files={file.path: file.stamp for file in files},
                 original=_original(draft, stream.directory),
+                mtime=max(file.stamp[MTIME] for file in main or files) / 1e9,
                 essential=tuple(file.path for file in main) if len(files) > 1 else (),
                 position=draft.position,
                 step=named.get("step", None if step_is_stuck else counter(files, "step")),

@@ -57,7 +57,7 @@ def run_of(path: Path) -> Path:
     path = Path(os.path.realpath(path))
     if not path.is_dir() or _as_one_save(path):
         return path.parent
-    return site_of(path).root / answer(path, Question("latest", "either")).checkpoint["run"]
+    return Path(site_of(path).root, answer(path, Question("latest", "either")).checkpoint["run"])
 
 
 def request_for_checkpoint(checkpoint: dict[str, Any]) -> Request:
