@@ -11,7 +11,7 @@ from ckptd.discovery.pointers import file_pointers, pointers_inside
 from ckptd.discovery.saves import discover
 from ckptd.discovery.scan import Listing, Stamp, stamps_in
 from ckptd.findings import Outline
-from ckptd.paths import basename, join, relative
+from ckptd.paths import basename, join, parent, relative
 from ckptd.records import Pointer, Problem, Save
 from ckptd.store import codec
 
@@ -20,6 +20,13 @@ class _Known(NamedTuple):
     stamp: Stamp
     model_key: str | None
     outline: Outline
+
+
+def sources_of(outlines: Iterable[tuple[str, Outline]]) -> Iterator[str]:
+    """What the catalog gives away: a file's content, or only its name in its directory."""
+    for path, outline in outlines:
+        is_blank = outline == Outline(kind="text") or outline.kind in ("foreign", "unreadable")
+        yield parent(path) if is_blank else path
 
 
 class Look:
@@ -72,7 +79,8 @@ class Look:
                 self._changed.add(path)
         self.outlines = {path: known.outline for path, known in self._known.items()}
         if store := self._tree.writable:
-            store.admit(p for p in unread if self.outlines[p].kind not in ("foreign", "text"))
+            store.admit(sources_of((path, self.outlines[path]) for path in unread))
+            store.admit({parent(path) for path in stamps})
 
     def _links(self) -> Iterator[tuple[str, str]]:
         """Each symlink's target within the root. Nothing is read through a link."""

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from ckptd import durable
 from ckptd.daemon.announcing import say
 from ckptd.daemon.ingest import ingest
-from ckptd.daemon.looking import Look
+from ckptd.daemon.looking import Look, sources_of
 from ckptd.daemon.pruning import finish_moves
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import Visit, visiting
 from ckptd.errors import AlreadyWatched, StoreError
+from ckptd.findings import Outline
 from ckptd.paths import join, parent, within
 from ckptd.records import Policy, Record
 from ckptd.store import codec
@@ -48,7 +49,7 @@ def with_store(tree: Tree) -> Tree:
     pointers = tree.catalog.column("pointers")
     for scope in tree.catalog.freshness():
         outlines = list(tree.catalog.outlines(scope))
-        store.admit(p for p, body in outlines if body[2]["kind"] not in ("foreign", "text"))
+        store.admit(sources_of((p, codec.typed(body[2], Outline)) for p, body in outlines))
         made.catalog.commit(scope, {"pointers": pointers.get(scope)}, (), outlines)
     return made
 

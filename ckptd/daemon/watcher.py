@@ -149,6 +149,8 @@ class Watcher:
             self._hold.with_store()
             tree, thorough = self._tree(), True
         self._had_saves = True
+        if tree.store:
+            tree.store.admit([tree.site.top])
         if tree.mending(lambda: stores.adopt_all(tree)):
             self.rescan(thorough=True)
             return

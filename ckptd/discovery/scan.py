@@ -35,6 +35,7 @@ class Folder(NamedTuple):
     links: dict[str, str]
     others: set[str]  # Kinds of entry that are never read: `*.png`, or a hidden directory's name.
     error: str | None = None
+    mode: int = 0
 
 
 Listing = dict[str, Folder]
@@ -72,10 +73,11 @@ def is_excluded(root: str, path: str, globs: Sequence[str]) -> bool:
 
 
 def _list(root: str, directory: str, view: View) -> tuple[Folder, list[str]]:
-    folder, below = Folder({}, {}, set()), []
+    below = []
     # Names resolve from the open directory, which spares the kernel a path walk for each file.
     descriptor = os.open(f"{root}/{directory}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
+        folder = Folder({}, {}, set(), mode=os.fstat(descriptor).st_mode)
         for entry in os.scandir(descriptor):
             name = entry.name
             try:
@@ -134,7 +136,7 @@ def is_visible(root: str, directory: str, view: View) -> bool:
 def digest(listing: Listing) -> str:
     """Changes whenever anything that discovery looks at does; empty if there is no such thing."""
     content = [
-        (path, sorted(folder.files.items()), sorted(folder.links.items()), folder.error)
+        (path, sorted(folder.files.items()), sorted(folder.links.items()), folder[3:])
         for path, folder in sorted(listing.items())
         if folder.files or folder.links or folder.error
     ]

@@ -47,6 +47,9 @@ def prune(
 
 
 def _prune(visit: Visit, dry_run: bool, empty_trash: bool) -> Pruned:
+    in_trash = [record for record in below_top(visit, visit.all) if record.trashed]
+    if empty_trash and not dry_run:
+        pruning.purge(visit, in_trash)  # First, as pruning needs a little space itself.
     check_new(visit, copy=False)
     if not visit.is_rebuilt:
         visit.update(*(replace(record, rebuilt=False) for record in visit.all))
@@ -63,13 +66,12 @@ def _prune(visit: Visit, dry_run: bool, empty_trash: bool) -> Pruned:
         for series in by_series(shown).values()
         for record in series
     ]
-    in_trash = [r for r in below_top(visit, visit.all) if r.trashed or r.id in gone]
     if not dry_run:
-        pruning.purge(visit, in_trash) if empty_trash else pruning.purge_expired(visit)
+        pruning.purge(visit, victims) if empty_trash else pruning.purge_expired(visit)
     if visit.failures:
         visit.publish()
         raise visit.failures[0]
-    purged = sum(record.save.size for record in in_trash) if empty_trash else 0
+    purged = sum(record.save.size for record in in_trash + victims) if empty_trash else 0
     problems = list({problem.key: problem.message for problem in visit.problems}.values())
     return Pruned(checkpoints, sum(freed[key] for key in gone), purged, problems)
 

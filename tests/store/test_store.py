@@ -145,3 +145,14 @@ def test_watching_a_run_under_a_store_prunes_only_that_run(tmp_path):
     Trainer(outer.root / "checkpoints").watch(keep_last=1)
     assert outer.files() == before - {"checkpoints/step_1.pt"}
     assert [path.name for path in outer.root.rglob("*.ckptd") if path.is_dir()] == [".ckptd"]
+
+
+@pytest.mark.parametrize("closed", ["token", "a", ""])
+def test_the_store_closes_when_something_that_it_has_read_does(trainer, closed):
+    trainer.steps(1, name="a/step_{}.pt")
+    trainer.write("token", "secret-12345")
+    trainer.watch()
+    assert store_of(trainer.root).stat().st_mode & 0o004
+    (trainer.root / closed).chmod(0o700)
+    trainer.watch()
+    assert store_of(trainer.root).stat().st_mode & 0o077 == 0
