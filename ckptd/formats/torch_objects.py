@@ -75,8 +75,9 @@ def _channel_count(values: Any, kind: type) -> int | None:
     """Before torch 1.4 scales and zero points were lists."""
     if type(values) is list:
         return len(values) if all(type(each) in (kind, float) for each in values) else None
-    fits = len(values.shape) == 1 and not values.quantizer
-    return values.shape[0] if fits and (values.dtype.is_float or kind is int) else None
+    fits = len(values.shape) == 1
+    typed = values.dtype.name in ("float32", "float64") or (kind is int and values.dtype.numpy)
+    return values.shape[0] if fits and typed else None
 
 
 def _parameter(plain: "Plain", raw: Instance) -> Any:

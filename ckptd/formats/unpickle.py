@@ -65,13 +65,28 @@ class StorageView(Instance):
     """A slice of a storage, as torch saved it before 0.4: the storage and an offset."""
 
 
-class Unpickler(pickle.Unpickler):
-    """Loads a screened pickle. `strays` gathers the tensors that point outside their storage."""
+class _Restricted(pickle.Unpickler):
+    """Kept apart from its owner, whom builders in the memo refer to: the collector cannot see
+    into a C unpickler's memo, so a cycle through it would never be freed."""
 
-    def __init__(self, data: bytes, find_storage: FindStorage | None = None) -> None:
+    def __init__(self, data: bytes, owner: "Unpickler") -> None:
         # Without a `peek` method the C unpickler makes one Python call per opcode.
         stream = io.BufferedReader(io.BytesIO(data), min(len(data) + 1, 1 << 17))
         super().__init__(stream, encoding="latin1")
+        self._owner = owner
+
+    def find_class(self, module: str, name: str, /) -> Any:
+        return self._owner.stand_in(module, name)
+
+    def persistent_load(self, saved: Any, /) -> Any:
+        return self._owner.storage(saved)
+
+
+class Unpickler:
+    """Loads a screened pickle. `strays` gathers the tensors that point outside their storage."""
+
+    def __init__(self, data: bytes, find_storage: FindStorage | None = None) -> None:
+        self._data = data
         self.size = len(data)
         self.strays: list[Tensor] = []
         self.storages: dict[str, Storage] = {}
@@ -79,7 +94,10 @@ class Unpickler(pickle.Unpickler):
         self._classes: dict[str, type[Instance]] = {}
         self._tensors = self._unpacked = 0
 
-    def find_class(self, module: str, name: str, /) -> Any:
+    def load(self) -> Any:
+        return _Restricted(self._data, self).load()
+
+    def stand_in(self, module: str, name: str) -> Any:
         full_name = f"{_PYTHON_2_MODULES.get(module, module)}.{name}"
         if full_name not in _BUILT_AT_ONCE:
             return self._class(full_name)
@@ -96,7 +114,7 @@ class Unpickler(pickle.Unpickler):
             self._classes[name] = type("Inert", (Instance,), {"name": name, "storage_dtype": dtype})
         return self._classes[name]
 
-    def persistent_load(self, saved: Any, /) -> Any:
+    def storage(self, saved: Any) -> Any:
         view = None
         if len(saved) != 5:
             # The legacy format also notes each module class's source, and views of storages.

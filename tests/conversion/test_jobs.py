@@ -1,6 +1,7 @@
 """The daemon's view of files: outlines, digests, saves of several files, and rebuilding."""
 
 import argparse
+import gc
 import json
 import os
 import pickle
@@ -16,12 +17,14 @@ from safetensors.torch import save_file
 from ckptd.conversion import recent
 from ckptd.conversion.jobs import outline, rebuild_original
 from ckptd.errors import CkptdError
+from ckptd.formats.tensors import Storage
 from tests.formats.oracle import (
     assert_same,
     checkpoint,
     converted,
     flip_bit_of,
     network,
+    rezipped,
     saved,
     verdict_on,
 )
@@ -93,6 +96,18 @@ def test_check_reuses_the_outlines_parse_only_for_an_unchanged_file(tmp_path, mo
     saved(path, weights(torch.nan))
     os.utime(path, (0, 0))
     assert verdict_on(path).status == "nonfinite"
+
+
+def test_reading_leaks_nothing(tmp_path):
+    def storages_alive():
+        gc.collect()
+        return sum(type(each) is Storage for each in gc.get_objects())
+
+    path, before = saved(tmp_path / "a.pt", checkpoint()), storages_alive()
+    assert verdict_on(path).status == "ok"
+    rezipped(path, lambda name, data: data[:-3] + b"R." if name == "data.pkl" else data)
+    assert verdict_on(path).status == "corrupt"
+    assert storages_alive() <= before
 
 
 def directory_save(directory):
