@@ -21,7 +21,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     name without one. `essential` are the files of weights and optimizers, where there are others
     too, and `mtime` is when they were written. `fault` is a flaw that shows without a full read: its
     kind and its cause. `hold` is a reason never to prune it, and `ties` are other saves' anchors
-    that it goes with. A `secondary` series, such as averaged weights, is the last to be latest.
+    that it goes with. A `secondary` series, such as an EMA's, is the last choice for latest.
     """
 
     run: str

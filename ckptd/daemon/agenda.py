@@ -12,6 +12,7 @@ class _Task(NamedTuple):
     ready: float
     priority: float
     work: Callable[[], None]
+    owed: bool
 
 
 class Agenda:
@@ -38,14 +39,19 @@ class Agenda:
         *,
         delay: float = 0.0,
         priority: float | None = None,
+        owed: bool = False,
     ) -> None:
-        """The lowest priority goes first; by default, that is the order of adding."""
+        """The lowest priority goes first; by default, that is the order of adding.
+
+        A task that is put off counts as work in hand only if it is `owed`.
+        """
         with self._changed:
+            ready, earlier = time.monotonic() + delay, self._waiting[lane].get(key)
+            if earlier and earlier.ready <= ready:
+                ready, owed = earlier.ready, owed or earlier.owed
+                priority = earlier.priority if priority is None else priority
             order = next(self._sequence) if priority is None else priority
-            task = _Task(time.monotonic() + delay, order, work)
-            earlier = self._waiting[lane].get(key)
-            if earlier is None or task.ready < earlier.ready:
-                self._waiting[lane][key] = task
+            self._waiting[lane][key] = _Task(ready, order, work, owed)
             busy = sum(each == lane for each, _ in self._running)
             if self._threads[lane] < min(self._widths[lane](), busy + len(self._waiting[lane])):
                 self._threads[lane] += 1
@@ -76,10 +82,12 @@ class Agenda:
         return None
 
     def backlog(self, lane: str) -> int:
-        """How many of a lane's tasks are running, or could be."""
+        """How many of a lane's tasks are in hand."""
         with self._changed:
             now = time.monotonic()
-            ready = {key for key, task in self._waiting[lane].items() if task.ready <= now}
+            ready = {
+                key for key, task in self._waiting[lane].items() if task.ready <= now or task.owed
+            }
             return len(ready | {key for each, key in self._running if each == lane})
 
     def longest_running(self, lane: str) -> float:
@@ -89,8 +97,6 @@ class Agenda:
             return now - min(starts, default=now)
 
     def wait_until_idle(self, seconds: float) -> bool:
-        """Tasks that are put off to a later time do not count."""
-
         def is_idle() -> bool:
             return not self._running and (self._closed or not any(map(self.backlog, self._waiting)))
 

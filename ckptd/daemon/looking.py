@@ -1,7 +1,8 @@
 """A look at one scope's headers: which saves are there, and what its files point to."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ckptd.daemon.tree import Tree
@@ -114,9 +115,21 @@ class Look:
         return [(path, codec.plain(self._known.get(path))) for path in changed]
 
 
-def note_pointers(tree: Tree, scope: str, listing: Listing) -> list[Save]:
-    """Record what a scope points to, ahead of any pruning in another. Returns its saves."""
+def look_ahead(tree: Tree, scopes: Sequence[str]) -> bool:
+    """Record what changed scopes point to, ahead of any pruning in one of them.
+
+    Returns whether there is anything for a store to hold.
+    """
+    if tree.store and len(scopes) < 2:
+        return True
+    have_saves = [tree.mending(partial(_note_pointers, tree, scope)) for scope in scopes]
+    return any(have_saves)
+
+
+def _note_pointers(tree: Tree, scope: str) -> bool:
     look = Look(tree, scope)
-    look.take(listing)
-    tree.catalog.commit(scope, {"pointers": codec.plain(look.exported) or None}, (), look.changes())
-    return look.saves
+    look.take(tree.site.scan(scope))
+    columns = {"pointers": codec.plain(look.exported) or None}
+    if (changes := look.changes()) or not tree.catalog.has(scope, columns):
+        tree.catalog.commit(scope, columns, (), changes)
+    return bool(look.saves)

@@ -1,14 +1,17 @@
 """Who reads the checkpoints: this process for a query, capped workers for the daemon."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Executor
+from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ckptd import durable
 from ckptd.conversion import jobs
 from ckptd.errors import Stopping, WorkerError
 from ckptd.findings import Outline, Recorded, Request, Verdict
+
+if TYPE_CHECKING:
+    from ckptd.workers.cluster import DaskExecutor
 
 T = TypeVar("T")
 
@@ -41,7 +44,7 @@ class Reader:
 class WorkerReader(Reader):
     """A file that kills or stalls a worker twice is reported, and the daemon carries on."""
 
-    def __init__(self, cluster: Executor | None) -> None:
+    def __init__(self, cluster: "DaskExecutor | None") -> None:
         from ckptd.workers.local import WorkerPool
 
         self._cluster = cluster
@@ -72,7 +75,8 @@ class WorkerReader(Reader):
 
         def attempt() -> Verdict:
             try:
-                if self._cluster:
+                # `latest` waits for this, so it must not queue behind evaluations or for Slurm.
+                if self._cluster and self._cluster.has_idle_worker:
                     return self._cluster.submit(jobs.check, request).result()
                 seconds = HEADER_SECONDS + size / SLOWEST_BYTES_PER_SECOND
                 return self._run(jobs.check, request, timeout=seconds)

@@ -19,7 +19,7 @@ from ckptd.daemon.visit import Visit, visiting
 from ckptd.errors import EvaluatorError, Stopping
 from ckptd.evaluation.scorer import Scorer
 from ckptd.findings import Evaluation
-from ckptd.records import Problem, Record, Score
+from ckptd.records import Problem, Record, Score, by_series
 from ckptd.reporting.curves import Point
 from ckptd.retention.ranking import is_waiting
 
@@ -88,17 +88,19 @@ class Scoring:
         if self._conditions.clear(_UNUSABLE, "the evaluator works again"):
             self._revisit(None)
 
-    def queue(self, scope: str, waiting: Iterable[Record]) -> None:
+    def queue(self, scope: str, waiting: Iterable[Record], latest: set[str]) -> None:
+        """Each series' newest goes first. The rest go oldest first, which appends to the curves."""
         # Twins share a key, and a numbered one comes last, so that it stands for both.
-        for record in sorted(
-            waiting, key=lambda record: (bool(record.save.position), record.order)
-        ):
-            key = scope, *record.content
-            if self._live or self._failures[key] < 2:
-                delay = self._retry_at.get(key, 0.0) - time.monotonic()
-                work = partial(self._score, scope, record.id, key)
-                priority = -record.save.mtime - record.ordinal * 1e-6
-                self._schedule(key, work, max(delay, 0.0), priority)
+        for series in sorted(by_series(waiting).values(), key=lambda s: bool(s[0].save.position)):
+            for record in series:
+                key = scope, *record.content
+                if self._live or self._failures[key] < 2:
+                    delay = max(self._retry_at.get(key, 0.0) - time.monotonic(), 0.0)
+                    moment = record.save.mtime + record.ordinal * 1e-6
+                    priority = -moment if record.id in latest else moment
+                    self._schedule(
+                        key, partial(self._score, scope, record.id, key), delay, priority
+                    )
 
     def _score(self, scope: str, record_id: str, key: object) -> None:
         self._hold.evaluator = version = self.scorer.version()

@@ -12,7 +12,7 @@ from ckptd.daemon.visit import Visit
 from ckptd.records import Record
 from ckptd.reporting.curves import Curves
 from ckptd.retention.aging import next_change
-from ckptd.retention.plan import Plan
+from ckptd.retention.plan import LATEST, Plan, has_reason
 from ckptd.retention.ranking import is_waiting
 
 # A long backlog is checked in slices, between which queries and other runs get their turn.
@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
 
     due: float | None
     waiting: list[Record]
+    latest: set[str]
     failures: list[OSError]
 
 
@@ -76,7 +77,9 @@ def _conclude(visit: Visit, announcer: Announcer, has_copies: bool) -> Outcome:
     retries = any(r.retry_at or (r.save.fault or ("",))[0] == "unreadable" for r in records)
     unfinished = bool(waiting or retries or not has_copies or visit.failures or visit.problems)
     due = min(times, default=None)
-    visit.publish(settled=visit.key, due=due, unfinished=unfinished)
+    reasons = visit.publish(settled=visit.key, due=due, unfinished=unfinished)
     for problem in untold:
         announcer.tell(visit.tree.site.root, problem)
-    return Outcome(due, waiting, visit.failures)
+    return Outcome(
+        due, waiting, {r.id for r in waiting if has_reason(r, reasons, LATEST)}, visit.failures
+    )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from ckptd.daemon.readers import Reader
-from ckptd.discovery.scan import Listing, digest, stores_in
+from ckptd.discovery.scan import digest, stores_in
 from ckptd.errors import CatalogLost, StoreError
 from ckptd.records import Policy
 from ckptd.store import codec
@@ -74,13 +74,12 @@ class Tree:
                     log.warning("%s", printable(f"{error}; rebuilding it from the files"))
         return work()
 
-    def survey(self, top: str | None = None) -> Iterator[tuple[str, str, Listing, Freshness]]:
+    def survey(self, top: str | None = None) -> Iterator[tuple[str, str, Freshness]]:
         """Each scope that has files or once had, with its key and what the catalog has of it."""
         known = self.mending(lambda: self.catalog.freshness())
         for scope, listing in self.site.survey(top):
             self.nested.update(stores_in(listing))
             if scope in known or digest(listing):
-                yield scope, self.site.key(scope, listing), listing, known.pop(scope, Freshness())
+                yield scope, self.site.key(scope, listing), known.pop(scope, Freshness())
         for scope in (scope for scope in known if self.site.covers(scope, top)):
-            listing = self.site.scan(scope)
-            yield scope, self.site.key(scope, listing), listing, known[scope]
+            yield scope, self.site.key(scope, self.site.scan(scope)), known[scope]

@@ -13,7 +13,7 @@ from ckptd.daemon.agenda import Agenda
 from ckptd.daemon.announcing import Announcer
 from ckptd.daemon.conditions import Conditions
 from ckptd.daemon.holding import Hold
-from ckptd.daemon.looking import note_pointers
+from ckptd.daemon.looking import look_ahead
 from ckptd.daemon.readers import WORKERS, Reader, WorkerReader
 from ckptd.daemon.scoring import Scoring, clear_evaluator_conditions
 from ckptd.daemon.summary import total
@@ -36,6 +36,7 @@ _OUTAGE = "outage"
 _FAILED = "failed "
 _RETRY_SECONDS = 5.0
 _SPACE_SECONDS = 1.0
+_BACKLOG_SECONDS = 1.0
 
 
 class Watcher:
@@ -68,7 +69,12 @@ class Watcher:
         if settings.evaluates:
             scorer = Scorer(settings, self._cluster)
             self._scoring = Scoring(
-                scorer, self._hold, self.conditions, self._add_scoring, self._revisit, live=live
+                scorer,
+                self._hold,
+                self.conditions,
+                self._add_scoring,
+                self._after_scoring,
+                live=live,
             )
         self._had_saves = False
         self._is_stopping = False
@@ -105,7 +111,7 @@ class Watcher:
         if deep or not tree.store or self.conditions.has(_OUTAGE):
             self._survey(path if tree.store and not self.conditions.has(_OUTAGE) else None, False)
         elif is_visible(str(site.root), path, site.view_for(path)):
-            self._revisit(site.scope_of(path))
+            self._dispatch([site.scope_of(path)])
 
     def _tree(self) -> Tree:
         tree = self._hold.tree()
@@ -133,41 +139,42 @@ class Watcher:
             self._scoring.follow_edits()
         if self._is_out(tree := self._tree()):
             return
-        now, stale, has_saves = tree.clock(), [], False
-        for scope, key, listing, known in tree.survey(top):
+        now, changed, due = tree.clock(), [], []
+        for scope, key, known in tree.survey(top):
             if known.settled != key:
-                stale.append(scope)
-                if not tree.store or (known.answered is None and known.due is None):
-                    has_saves |= bool(tree.mending(partial(note_pointers, tree, scope, listing)))
+                changed.append(scope)
             elif (known.unfinished and thorough) or (known.due is not None and known.due <= now):
-                stale.append(scope)
+                due.append(scope)
             elif known.due is not None and thorough:
                 self._revisit(scope, delay=known.due - now)
+        has_saves = look_ahead(tree, changed)
         if not tree.store:
             if not has_saves and not stores.inner_stores(tree):
                 return
             self._hold.with_store()
-            tree, thorough = self._tree(), True
+            tree = self._tree()
         self._had_saves = True
         if tree.store:
             tree.store.admit([tree.site.top])
         if tree.mending(lambda: stores.adopt_all(tree)):
             self.rescan(thorough=True)
             return
-        for scope in stale:
-            self._revisit(scope)
+        self._dispatch(changed + due)
         if top is None:
             self._add("space", "space", self._mind_space)
 
-    def _revisit(self, scope: str | None, delay: float = 0.0) -> None:
-        if scope is None:
+    def _dispatch(self, scopes: list[str]) -> None:
+        if "." in scopes and self._tree().mending(self._hold.keep_store_clear):
             self.rescan(thorough=True)
-        elif self._live or delay <= 0:
+            return
+        for scope in scopes:
+            self._revisit(scope)
+
+    def _revisit(self, scope: str, delay: float = 0.0) -> None:
+        if self._live or delay <= 0:
             self._add("tend", scope, partial(self._tend, scope), delay=delay)
 
     def _tend(self, scope: str) -> None:
-        if scope == "." and self._tree().mending(self._hold.keep_store_clear):
-            self.rescan(thorough=True)
         tree = self._tree()
         if self._is_out(tree) or not (curves := self._hold.curves) or not tree.store:
             return
@@ -178,7 +185,7 @@ class Watcher:
 
         outcome = tree.mending(one_pass)
         if self._scoring:
-            self._scoring.queue(scope, outcome.waiting)
+            self._scoring.queue(scope, outcome.waiting, outcome.latest)
         if outcome.due is not None:
             self._revisit(scope, outcome.due - tree.clock())
         self._add("space", "space", self._mind_space, delay=_SPACE_SECONDS * self._live)
@@ -205,6 +212,14 @@ class Watcher:
     ) -> None:
         self._add("score", key, work, delay=delay, priority=priority, name="evaluation")
 
+    def _after_scoring(self, scope: str | None) -> None:
+        """Within a backlog one pass serves several scores, and leaves the evaluator the cores."""
+        if scope is None:
+            self.rescan(thorough=True)
+            return
+        delay = _BACKLOG_SECONDS if self.agenda.backlog("score") > 1 else 0.0
+        self._add("tend", scope, partial(self._tend, scope), delay=delay, owed=True)
+
     def _add(
         self,
         lane: str,
@@ -214,6 +229,7 @@ class Watcher:
         delay: float = 0.0,
         priority: float | None = None,
         name: str | None = None,
+        owed: bool = False,
     ) -> None:
         name = name or (f"the pass over {key}" if lane == "tend" else f"the {lane} check")
 
@@ -229,7 +245,7 @@ class Watcher:
                 if self._live and lane != "survey":
                     self.agenda.add(lane, key, guarded, delay=_RETRY_SECONDS, priority=priority)
 
-        self.agenda.add(lane, key, guarded, delay=delay, priority=priority)
+        self.agenda.add(lane, key, guarded, delay=delay, priority=priority, owed=owed)
 
     def _fail(self, name: str, error: Exception) -> None:
         self._failed = True

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from ckptd.daemon import stores
 from ckptd.daemon.ingest import ingest
-from ckptd.daemon.looking import note_pointers
+from ckptd.daemon.looking import look_ahead
 from ckptd.daemon.pruning import finish_moves
 from ckptd.daemon.readers import Reader
 from ckptd.daemon.tree import Tree
@@ -49,17 +48,10 @@ class Opened:
             self.tree.nested.clear()
 
     def _survey(self) -> bool:
-        has_saves = False
-        self.scopes, self.stale = [], []
-        for scope, key, listing, known in self.tree.survey():
-            self.scopes.append(scope)
-            if known.answered != key:
-                self.stale.append(scope)
-                if known.answered is None:
-                    has_saves |= bool(
-                        self.tree.mending(partial(note_pointers, self.tree, scope, listing))
-                    )
-        return has_saves
+        found = list(self.tree.survey())
+        self.scopes = [scope for scope, _, _ in found]
+        self.stale = [scope for scope, key, known in found if known.answered != key]
+        return look_ahead(self.tree, self.stale)
 
     def _read_only(self) -> None:
         if self.tree.writes:

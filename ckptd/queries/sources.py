@@ -117,9 +117,9 @@ def saves_under(directory: Path) -> Iterator[tuple[Request, str | None]]:
         yield request_for(save, directory.parent, Settings()), _lack(save)
         return
     tree = Tree(site := site_of(directory), Reader(), writes=False)
-    for scope, _, listing, _ in sorted(tree.survey(), key=lambda found: found[0]):
+    for scope in sorted(scope for scope, _, _ in tree.survey()):
         look, settings = tree.mending(partial(Look, tree, scope)), tree.policy_for(scope).settings
-        look.take(listing)
+        look.take(site.scan(scope))
         for save in (save for save in look.saves if within(save.anchors[0], site.top)):
             yield request_for(save, site.root, settings), _lack(save)
         members = {path for save in look.saves for path in save.files}

@@ -20,7 +20,7 @@ CONNECT_SECONDS = 10
 CLOSE_SECONDS = 2.0
 
 
-def connect(settings: Settings) -> Executor | None:
+def connect(settings: Settings) -> "DaskExecutor | None":
     """The cluster that the settings name, or None if they name none."""
     if settings.scheduler is None and settings.slurm is None:
         return None
@@ -57,9 +57,17 @@ class DaskExecutor(Executor):
     @property
     def capacity(self) -> int:
         """How many jobs can make progress at once."""
+        return self._max_jobs or max(1, self._workers)
+
+    @property
+    def has_idle_worker(self) -> bool:
+        return self._client.status == "running" and len(self._pending) < self._workers
+
+    @property
+    def _workers(self) -> int:
         # The client refreshes this in the background; asking the scheduler could block a pass.
         known = self._client._scheduler_identity
-        return self._max_jobs or max(1, known.get("n_workers", len(known.get("workers", ()))))
+        return int(known.get("n_workers", len(known.get("workers", ()))))
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()

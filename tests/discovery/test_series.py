@@ -260,3 +260,14 @@ def test_a_pointer_protects_its_own_target_and_no_namesake(tmp_path, point):
     point(trainer.root)
     left = {name for name in trainer.watch(keep_last=1) if "/step_" in name}
     assert left == {"a/step_2.pt", "a/step_3.pt", "b/step_3.pt"}
+
+
+def test_a_new_pointer_from_above_counts_in_the_pass_that_finds_it(trainer):
+    trainer.steps(1, 2, name="a/step_{}.pt")
+    trainer.write("notes.txt", "two\nlines")
+    for step in range(3, 9):
+        trainer.watch(keep_last=2)
+        (trainer.root / f"chosen{step}").symlink_to(f"a/step_{step - 2}.pt")
+        trainer.steps(step, name="a/step_{}.pt")
+    trainer.watch(keep_last=2)
+    assert len(os.listdir(trainer.root / "a")) == 8

@@ -1,7 +1,9 @@
 """Which checkpoints the real daemon evaluates, in what order, and what it keeps meanwhile."""
 
+import os
 import shutil
 
+import psutil
 import pytest
 import torch
 
@@ -122,3 +124,18 @@ def test_a_dask_cluster_survives_the_kill_of_a_worker_in_mid_evaluation(root, tm
         assert {row["metrics"]["node"] for row in ckptd_json("list", root)} == {survivor.pid}
         save_step(root / "a", 7, 0.5)
         wait_for(lambda: losses(root).get(7) == 0.5)
+
+
+def test_conversion_runs_on_an_idle_cluster_and_here_when_it_has_no_worker(root, tmp_path):
+    for step, workers in enumerate((0, 1), 1):
+        save_step(root / "a", step, step)
+        with dask_cluster(tmp_path / f"dask{step}", workers=workers) as (address, processes):
+            before = [bytes_written(process.pid) for process in processes]
+            ckptd("watch", root, "--once", "--scheduler", address)
+            size = os.path.getsize(ckptd_json("list", root)[-1]["path"])
+            after = [bytes_written(process.pid) for process in processes]
+        assert sum(after) - sum(before) >= size * workers
+
+
+def bytes_written(pid):
+    return psutil.Process(pid).io_counters().write_chars
