@@ -32,16 +32,17 @@ def _fresh(source: Path, work: Callable[[Path], Usage], cold: bool = False) -> C
     return run
 
 
-def _convert(work: str, source: Path, *, cold=False, rounds=3, target=True) -> Row:
+def _convert(work: str, source: Path, *, cold=False, rounds=3, target=True, peer=True) -> Row:
     ours, copy = fastest(
         _fresh(source, lambda out: process(CKPTD, "convert", source, out), cold),
         _fresh(source, lambda out: peers.plain_copy(source, out), cold),
         rounds=rounds,
     )
-    peer = _fresh(source, lambda out: call(lambda: peers.load_check_save(source, out)), cold)()
+    slow_way = _fresh(source, lambda out: call(lambda: peers.load_check_save(source, out)), cold)
+    peer_seconds = slow_way().seconds if peer else None
     met = ours.seconds <= 1.25 * copy.seconds and ours.memory < MEMORY_TARGET
     goal = {"target": "1.25x a copy, 150 MB", "met": met} if target else {}
-    return Row(f"convert, {work}", ours.seconds, peer.seconds, copy.seconds, ours.memory, **goal)
+    return Row(f"convert, {work}", ours.seconds, peer_seconds, copy.seconds, ours.memory, **goal)
 
 
 def convert_large(scratch: Path) -> Iterator[Row]:
@@ -69,13 +70,15 @@ def convert_formats(scratch: Path) -> Iterator[Row]:
         for name, form, make in cases:
             source = memory / ("source.safetensors" if form == "safetensors" else "source.pth")
             inputs.write(make(), source, form)
-            yield _convert(f"{name}, {form}, tmpfs", source, rounds=2, target=False)
+            # Above 3 GB the peer alone would take longer than all the other rows here.
+            peer = source.stat().st_size < LARGE
+            yield _convert(f"{name}, {form}, tmpfs", source, rounds=2, target=False, peer=peer)
             remove(source)
 
 
 def convert_on_disk(scratch: Path) -> Iterator[Row]:
     source = inputs.write(inputs.adam_checkpoint(LARGE, 100), scratch / "source.pth")
-    yield _convert("3 GB float32 Adam, disk, cold", source, cold=True, rounds=1)
+    yield _convert("3 GB float32 Adam, disk, cold", source, cold=True, rounds=1, peer=False)
     yield _convert("3 GB float32 Adam, disk, warm", source, rounds=2)
 
 
