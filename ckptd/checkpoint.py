@@ -17,7 +17,7 @@ class Checkpoint:
     problem: str | None
     metrics: dict[str, float | None]
     keep: list[str]
-    original: str
+    original: str | None
     overwritten: bool
     attempt: int
     pinned: bool

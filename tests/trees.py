@@ -82,7 +82,7 @@ class Trainer:
 
     def listed(self, **options):
         found = ckptd.checkpoints(self.root, **options)
-        return {os.path.relpath(each.original, self.root): each for each in found}
+        return {os.path.relpath(each.original or each.files[0], self.root): each for each in found}
 
     def watch(self, **settings):
         assert one_pass(self.root, **settings)

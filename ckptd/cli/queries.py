@@ -48,10 +48,12 @@ def latest_command(
         found = answer(
             directory, Question("latest", "original" if original else "copy", series), wait
         )
-    except NothingSaved:
-        if or_empty:
-            return
-        raise
+    except NothingSaved as error:
+        if not or_empty:
+            raise
+        if series:
+            warn(str(error))  # The glob may be a typing mistake.
+        return
     _print(found, as_json)
 
 

@@ -76,7 +76,8 @@ def _table(rows: Sequence[Described], metrics: list[str], usual: list[str]) -> I
     header = ["file", *counters, "size", *metrics, "status", "kept for"]
     cells = [
         [
-            basename(row["original"]) + (" (overwritten)" if row["overwritten"] else ""),
+            basename(row["original"] or row["files"][0])
+            + (" (overwritten)" if row["overwritten"] else ""),
             *("" if row[field] is None else str(row[field]) for field in counters),
             size_text(row["size"]),
             *(_number(row["metrics"], name) for name in metrics),

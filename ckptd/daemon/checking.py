@@ -94,7 +94,7 @@ def _shared(copy: Copy) -> Copy:
     return Copy(copy.path, copy.size)
 
 
-def is_twin(record: Record, other: Record, digest: str | None) -> bool:
+def _is_twin(record: Record, other: Record, digest: str | None) -> bool:
     """Whether `other`'s normalized content serves for `record` too."""
     mine, theirs = (record.save.step, record.save.epoch), (other.save.step, other.save.epoch)
     same_place = mine == theirs or not record.save.position
@@ -103,7 +103,7 @@ def is_twin(record: Record, other: Record, digest: str | None) -> bool:
 
 def _twin(visit: Visit, record: Record, digest: str | None) -> Record | None:
     copied = (other for other in visit.records.values() if other.copy and other.status == "ok")
-    return next((other for other in copied if is_twin(record, other, digest)), None)
+    return next((other for other in copied if _is_twin(record, other, digest)), None)
 
 
 def _is_unchanged(root: Path, save: Save) -> bool:

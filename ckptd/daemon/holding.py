@@ -1,5 +1,6 @@
 """A daemon's hold on its root, kept through outages and through changes to the store."""
 
+import logging
 import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -65,6 +66,7 @@ class Hold:
         self._reader = reader
         self._lock = threading.RLock()
         self._tree_claim, self._store_claim = ExitStack(), ExitStack()
+        self._vouching: ExitStack | None = None
         self._root_inode: object = None
         self._store_inode: object = None
         self._tree: Tree | None = None
@@ -88,8 +90,19 @@ class Hold:
                 if not store.daemon(site.top):
                     self._open(self._tree)  # The store was emptied, lock and all.
                 policy = codec.typed(site.policies[site.top], Policy)
+                self._tell_of_changes(found.policies.get(site.top), policy)
                 store.record_policies({site.top: policy}, found.policies.keys() - site.policies)
             return self._tree
+
+    def _tell_of_changes(self, recorded: object, policy: Policy) -> None:
+        """Leaving an option out can expose files to the rules that it sheltered."""
+        before = codec.typed(recorded or {}, Policy)
+        dropped = [
+            f"--exclude {g}" for g in before.settings.exclude if g not in policy.settings.exclude
+        ]
+        dropped += ["an evaluator"] * (before.holds and not policy.holds)
+        if dropped:
+            say(f"{self.directory} is now watched without {' or '.join(dropped)}", logging.WARNING)
 
     def _as_watched(self, site: Site) -> Site:
         # Without an evaluator, the last one's scores still choose the best.
@@ -107,6 +120,7 @@ class Hold:
                 if nested and (holder := store.daemon(top)):
                     raise AlreadyWatched(f"{site.root / top} is already watched by {holder}")
             self._store_claim = store.claim(site.top)
+            self._vouching = self._vouching or locks.vouch_for(self.directory)
             store.tidy()
             self.curves = Curves(store.tensorboard)
             if self._policy.live or site.top not in locate(self.directory).policies:
@@ -125,6 +139,12 @@ class Hold:
         with self._lock:
             return stores.move_aside(self.tree())
 
+    @property
+    def has_had_store(self) -> bool:
+        return self._vouching is not None
+
     def release(self) -> None:
+        if self._vouching:
+            self._vouching.close()
         self._store_claim.close()
         self._tree_claim.close()

@@ -12,7 +12,8 @@ from ckptd.discovery.scopes import may_be_checkpoint
 from ckptd.paths import basename
 from ckptd.records import Record, Save
 from ckptd.retention import copies
-from ckptd.retention.plan import LATEST, has_reason
+from ckptd.retention.plan import LATEST, doomed, has_reason
+from ckptd.store.heirlooms import inheriting
 
 
 def ingest(visit: Visit) -> None:
@@ -39,7 +40,10 @@ def ingest(visit: Visit) -> None:
             visit, save, earlier, room
         )
         present[record.id] = replace(record, rebuilt=True) if visit.is_rebuilt else record
+    before = visit.records
     visit.records = {r.id: r for r in reconcile.reconcile(list(present.values()), visit.all)}
+    if found := [r for r in visit.all if r.first_sight and r.id not in before]:
+        visit.update(*inheriting(found, visit.tree.heirlooms()))
 
 
 def _forget_verdicts_under_other_settings(visit: Visit) -> None:
@@ -95,8 +99,17 @@ def check_new(visit: Visit, *, copy: bool, seconds: float = float("inf")) -> Non
         if needs_check(record, now):
             if time.monotonic() > deadline and newer:
                 continue
-            copy_it = newer < count and room.take(record.save.size, spare=newer > 0)
+            # One that the daemon was too slow to serve as latest is still owed to `follow`.
+            missed = (
+                visit.policy.live
+                and not record.first_sight
+                and now - record.save.mtime < copies.LINGER
+            )
+            wanted = newer < count or (missed and count > 0)
+            copy_it = wanted and room.take(record.save.size, spare=newer > 0)
             record = checked_as_space_allows(visit, record, copy=copy_it)
+            if record.copy and newer and missed:
+                record = replace(record, copy=replace(record.copy, until=now + copies.LINGER))
             visit.update(record)
         good_so_far[record.series_key] = newer + record.is_good
     if any(record.status == "ok" and not record.ordinal for record in visit.records.values()):
@@ -118,7 +131,11 @@ def make_copies(visit: Visit) -> bool:
 
 
 def thin_copies(visit: Visit) -> None:
-    visit.update(*copies.thinned(visit.all, visit.policy, visit.plan(), visit.now))
+    reasons = visit.plan()
+    visit.update(
+        *(replace(r, place="pruned") for r in doomed(visit.all, reasons) if r.place == "replaced")
+    )
+    visit.update(*copies.thinned(visit.all, visit.policy, reasons, visit.now))
     sweep_copies(visit)
 
 

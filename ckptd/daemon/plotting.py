@@ -35,7 +35,7 @@ def _points(record: Record, policy: Policy) -> Iterator[Point]:
     values = {f"recorded/{name}": value for name, value in record.save.metrics.items()}
     values |= {f"loss/{name}": value for name, value in scores(record, policy).items()}
     values["weights/nonfinite"] = record.nonfinite
-    if record.norm is not None:
+    if record.norm is not None and not record.model_nan:
         values["weights/norm"] = record.norm
     for tag, value in values.items():
         yield Point(tag, record.point, float(value), record.save.mtime)

@@ -1,6 +1,7 @@
 """What is wrong in a scope, as messages that name the thing, the cause and the way out. Pure."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -48,11 +49,13 @@ def _bad_checkpoints(series: list[Record], policy: Policy) -> Iterator[Problem]:
                 record.status == "nonfinite" and not in_stretch
             )
             status = "non-finite" if record.status == "nonfinite" else record.status
+            may_go = in_stretch and record.model_nan and policy.settings.prunes
+            fate = "It stays in place while it is the last such" if may_go else "It stays in place"
             waits = policy.live and record.status == "incomplete"
             yield Problem(
                 f"{record.status} {record.id}",
                 record.status if is_alert else "problem",
-                f"{record.path} is {status}: {record.problem}. It stays in place; {outlook}.",
+                f"{record.path} is {status}: {record.problem}. {fate}; {outlook}.",
                 record.save.run,
                 record.path,
                 after=record.save.mtime + _IN_PROGRESS if waits else 0.0,
@@ -62,24 +65,25 @@ def _bad_checkpoints(series: list[Record], policy: Policy) -> Iterator[Problem]:
 
 
 def _bad_scores(series: list[Record], policy: Policy) -> Iterator[Problem]:
+    """One for each way in which the evaluator fails on a series."""
+    failed: dict[str, list[Record]] = defaultdict(list)
     for record in (record for record in series if record.is_there):
-        run, score = record.save.run, record.score
-        if (
-            score
-            and score.error
-            and score.evaluator == policy.evaluator
-            and is_waiting(record, policy)
-        ):
-            message = f"{record.path} could not be evaluated: {score.error}. It is kept."
-            key = f"unscored {record.id} {score.evaluator}"
-            yield Problem(key, "problem", message, run, record.path, score.details)
-        elif names := [
-            n for n, value in scores(record, policy).items() if not math.isfinite(value)
-        ]:
+        score = record.score
+        if score and score.error and score.evaluator == policy.evaluator:
+            failed[score.error] += [record] * is_waiting(record, policy)
+        elif names := [n for n, v in scores(record, policy).items() if not math.isfinite(v)]:
             message = (
                 f"{record.path} scored NaN or infinity in {', '.join(names)}, so it is not ranked"
             )
-            yield Problem(f"nan score {record.id}", "problem", message, run, record.path)
+            yield Problem(
+                f"nan score {record.id}", "problem", message, record.save.run, record.path
+            )
+    for error, (*earlier, last) in ((error, found) for error, found in failed.items() if found):
+        assert last.score
+        which = f"{last.path} and {len(earlier)} before it" if earlier else last.path
+        message = f"{which} could not be evaluated: {error}. Unscored checkpoints are kept."
+        key = f"unscored {last.series_key} {policy.evaluator} {error}"
+        yield Problem(key, "problem", message, last.save.run, last.path, last.score.details)
 
 
 def _notices(series: list[Record], policy: Policy, reasons: Plan) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ckptd.daemon import plotting
 from ckptd.daemon.announcing import say
-from ckptd.daemon.checking import checked, is_twin
+from ckptd.daemon.checking import checked
 from ckptd.daemon.conditions import Conditions
 from ckptd.daemon.holding import Hold
 from ckptd.daemon.tree import Tree
@@ -19,7 +19,7 @@ from ckptd.daemon.visit import Visit, visiting
 from ckptd.errors import EvaluatorError, Stopping
 from ckptd.evaluation.scorer import Scorer
 from ckptd.findings import Evaluation
-from ckptd.records import Problem, Record, Score, by_series
+from ckptd.records import Problem, Record, Score
 from ckptd.reporting.curves import Point
 from ckptd.retention.ranking import is_waiting
 
@@ -88,19 +88,16 @@ class Scoring:
         if self._conditions.clear(_UNUSABLE, "the evaluator works again"):
             self._revisit(None)
 
-    def queue(self, scope: str, waiting: Iterable[Record], latest: set[str]) -> None:
+    def queue(self, scope: str, waiting: list[Record], latest: set[str]) -> None:
         """Each series' newest goes first. The rest go oldest first, which appends to the curves."""
-        # Twins share a key, and a numbered one comes last, so that it stands for both.
-        for series in sorted(by_series(waiting).values(), key=lambda s: bool(s[0].save.position)):
-            for record in series:
-                key = scope, *record.content
-                if self._live or self._failures[key] < 2:
-                    delay = max(self._retry_at.get(key, 0.0) - time.monotonic(), 0.0)
-                    moment = record.save.mtime + record.ordinal * 1e-6
-                    priority = -moment if record.id in latest else moment
-                    self._schedule(
-                        key, partial(self._score, scope, record.id, key), delay, priority
-                    )
+        numbered = {record.digest for record in waiting if record.save.position}
+        for record in (r for r in waiting if r.save.position or r.digest not in numbered):
+            key = scope, *record.content
+            if self._live or self._failures[key] < 2:
+                delay = max(self._retry_at.get(key, 0.0) - time.monotonic(), 0.0)
+                moment = record.save.mtime + record.ordinal * 1e-6
+                priority = -moment if record.id in latest else moment
+                self._schedule(key, partial(self._score, scope, record.id, key), delay, priority)
 
     def _score(self, scope: str, record_id: str, key: object) -> None:
         self._hold.evaluator = version = self.scorer.version()
@@ -179,14 +176,14 @@ def clear_evaluator_conditions(conditions: Conditions) -> None:
 def share_scores(visit: Visit) -> None:
     """Identical twins, such as `last.pth` and the newest numbered file, are evaluated once."""
     policy = visit.policy
-    scored = {
-        r.digest: r for r in visit.all if r.score and r.is_usable and not is_waiting(r, policy)
-    }
+    scored = [r for r in visit.all if r.score and r.is_usable and not is_waiting(r, policy)]
+    scored = [r for r in scored if r.score and r.score.evaluator == policy.evaluator]
+    # An evaluator may look at the position, so only a name without one takes another's.
+    by_digest = {record.digest: record for record in sorted(scored, key=lambda r: r.save.mtime)}
+    by_content = {record.content: record for record in scored}
     for record in (record for record in visit.all if is_waiting(record, policy)):
-        twin = scored.get(record.digest)
-        if not twin or not twin.score or twin.score.evaluator != policy.evaluator:
-            continue
-        if is_twin(record, twin, record.digest) or is_twin(twin, record, record.digest):
+        twin = by_content.get(record.content)
+        if twin := twin or (None if record.save.position else by_digest.get(record.digest)):
             visit.update(replace(record, score=twin.score, plotted=False))
 
 

@@ -93,7 +93,7 @@ def _drop_spare_copies(visit: Visit, needed: int) -> int:
     visit.update(*(replace(r, copy=None) for r in spare if r.copy and r.copy.path in sizes))
     sweep_copies(visit)
     if sizes:
-        say(f"space is short: dropped {size_text(sum(sizes.values()))} of copies in {visit.scope}")
+        say(f"dropped {size_text(sum(sizes.values()))} of spare copies in {visit.scope}, for space")
     return sum(sizes.values())
 
 

@@ -58,7 +58,7 @@ def described(record: Record, policy: Policy, reasons: Plan) -> dict[str, Any]:
         "series": save.series,
         "step": save.step,
         "epoch": save.epoch,
-        "files": [] if record.place == "replaced" else list(save.files),
+        "files": list(save.files),
         "path": record.copy.path if record.copy else None,
         "status": record.status if record.is_there else record.place,
         "problem": record.problem,

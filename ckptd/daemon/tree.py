@@ -4,6 +4,7 @@ import errno
 import logging
 import time
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import TypeVar
 
 from ckptd.daemon.readers import Reader
@@ -12,6 +13,7 @@ from ckptd.errors import CatalogLost, StoreError
 from ckptd.records import Policy
 from ckptd.store import codec
 from ckptd.store.catalog import Catalog, Freshness
+from ckptd.store.heirlooms import Heirloom, left_behind
 from ckptd.store.site import Site
 from ckptd.store.store import Store
 from ckptd.text import printable
@@ -55,6 +57,16 @@ class Tree:
 
     def policy_for(self, scope: str) -> Policy:
         return codec.typed(self.site.policy_for(scope), Policy)
+
+    def heirlooms(self) -> list[Heirloom]:
+        bodies = self.catalog.column("heirlooms").values()
+        return [
+            each for body in bodies for each in codec.typed(body, list[Heirloom])
+        ] + self._left_behind
+
+    @cached_property
+    def _left_behind(self) -> list[Heirloom]:
+        return list(left_behind(self.site.root, self.site.store))
 
     def note(self, error: OSError) -> None:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -18,6 +18,7 @@ from ckptd.retention.aging import still_needed
 from ckptd.retention.plan import Plan, Pointers
 from ckptd.store import codec
 from ckptd.store.catalog import Row
+from ckptd.store.heirlooms import heirlooms_of
 from ckptd.store.trash import Trash
 
 
@@ -156,7 +157,9 @@ class Visit:
         """Commit, with the answers that queries read and the ledger that outlives the catalog."""
         reasons = self.plan()
         answers = answers_of(self.scope, self.all, self.policy, reasons, self.look.problems)
+        irreplaceable = _irreplaceable(self.all, reasons)
         published = {
+            "heirlooms": codec.plain(heirlooms_of(irreplaceable)) or None,
             "answered": None if self.is_blind else self.key,
             "answers": answers or None,
             "usage": codec.plain(usage_of(self.all, self.policy)) if self.records else None,
@@ -165,7 +168,7 @@ class Visit:
         if self.store and self.records:
             if not self._known:
                 self.commit()  # A ledger with no state in the catalog would read as a lost catalog.
-            self.store.write_ledger(self.scope, _irreplaceable(self.all, reasons))
+            self.store.write_ledger(self.scope, irreplaceable)
         self.commit(**published | columns)
         return reasons
 

@@ -76,7 +76,6 @@ class Watcher:
                 self._after_scoring,
                 live=live,
             )
-        self._had_saves = False
         self._is_stopping = False
         self._was_refused = False
         self._failed = False
@@ -125,10 +124,9 @@ class Watcher:
             if self.conditions.clear(_OUTAGE, f"{self.directory} is back"):
                 self.rescan(thorough=True)
             return False
-        remembers = (
-            self._had_saves or total(tree.mending(lambda: space.usages(tree)).values()).checkpoints
-        )
-        if remembers or not self.directory.is_dir():
+        usage = total(tree.mending(lambda: space.usages(tree)).values())
+        lost_store = self._hold.has_had_store and not tree.store
+        if usage.checkpoints or lost_store or not self.directory.is_dir():
             state = "is empty" if self.directory.is_dir() else "is missing"
             message = f"{self.directory} {state}. Nothing is pruned or forgotten; is it mounted?"
             self.conditions.set(Problem(_OUTAGE, "outage", message))
@@ -153,7 +151,6 @@ class Watcher:
                 return
             self._hold.with_store()
             tree = self._tree()
-        self._had_saves = True
         if tree.store:
             tree.store.admit([tree.site.top])
         if tree.mending(lambda: stores.adopt_all(tree)):

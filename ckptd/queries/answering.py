@@ -10,6 +10,7 @@ from ckptd.discovery.scan import digest, stores_in
 from ckptd.errors import CatalogLost, NoCheckpoint, NothingSaved, Outage, UsageError
 from ckptd.queries.choosing import Answer, Choice, Which, choose, in_question
 from ckptd.store.catalog import Catalog
+from ckptd.store.locks import is_vouched_for
 from ckptd.store.site import CATALOG_FILE, Site, locate
 
 POLL_SECONDS = 0.2
@@ -62,7 +63,12 @@ def choice_among(site: Site, answers: list[Answer], question: Question) -> Choic
 def refuse_an_outage(site: Site, answers: list[Answer]) -> None:
     """For a directory that is missing or empty."""
     missing = not site.directory.exists()
-    if any(each.get("present") for each in in_question(answers, site.top, None)):
+    # With the root away, a daemon may be all that remembers it.
+    places = (site.directory, *site.directory.parents) if not site.store else ()
+    away = (path for path in places if Site(path, ".", None, {}).is_empty)
+    if any(each.get("present") for each in in_question(answers, site.top, None)) or any(
+        map(is_vouched_for, away)
+    ):
         state = "missing" if missing else "empty"
         raise Outage(f"{site.directory} held checkpoints and is now {state}; is it mounted?")
     if missing and not site.directory.parent.exists():
@@ -79,7 +85,7 @@ def _from_catalog(site: Site, question: Question) -> Found | None:
     if not site.store or site.is_empty:
         return None
     catalog = Catalog(site.store / CATALOG_FILE)
-    with suppress(CatalogLost, OSError):
+    with suppress(CatalogLost, NothingSaved, OSError):
         known = catalog.freshness()
         for scope, listing in site.survey():
             fresh = known.pop(scope, None)
@@ -116,6 +122,6 @@ def absolute(site: Site, described: dict[str, Any]) -> dict[str, Any]:
     copy = described["path"]
     return described | {
         "files": [str(site.root / path) for path in described["files"]],
-        "original": str(site.root / described["original"]),
+        "original": None if described["overwritten"] else str(site.root / described["original"]),
         "path": copy and str((site.store or site.root) / copy),
     }

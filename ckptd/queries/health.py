@@ -6,6 +6,8 @@ from typing import Any
 
 from ckptd.daemon import space
 from ckptd.daemon.ingest import check_new
+from ckptd.daemon.readers import Reader
+from ckptd.daemon.stores import holds_checkpoints
 from ckptd.daemon.summary import Usage, total
 from ckptd.daemon.tending import take_stock
 from ckptd.daemon.tree import Tree
@@ -16,7 +18,7 @@ from ckptd.queries.answering import site_of
 from ckptd.queries.opening import Opened, querying
 from ckptd.records import Problem
 from ckptd.store import codec, locks
-from ckptd.store.site import Site, inside
+from ckptd.store.site import Site, inside, place_for
 from ckptd.store.store import Store
 
 
@@ -32,13 +34,13 @@ def report(directory: Path) -> dict[str, Any]:
             site, lambda opened: _survey(opened, beside_daemon=bool(daemon))
         )
         problems = [problem for problem in problems if problem.kind not in ("outage", "disk_low")]
-        problems += found
+        problems = [p for p in problems if p.run is None or within(p.run, site.top)] + found
     except Outage as error:
         usage, behind = Usage(), 0
         problems = [Problem("outage", "outage", str(error))]
     if not daemon:
         problems += _without_daemon(site, tops)
-    path = site.store or inside(site.root)
+    path = site.store or _future_store(site)
     return {
         "directory": str(site.directory),
         "store": str(path),
@@ -58,6 +60,11 @@ def report(directory: Path) -> dict[str, Any]:
         "problems": [_shown(site, problem) for problem in problems if problem.kind != "notice"],
         "notices": [problem.message for problem in problems if problem.kind == "notice"],
     }
+
+
+def _future_store(site: Site) -> Path:
+    crowded = not site.is_empty and holds_checkpoints(Tree(site, Reader(), writes=False))
+    return place_for(site.root, crowded) if crowded else inside(site.root)
 
 
 def _shown(site: Site, problem: Problem) -> dict[str, Any]:

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from ckptd.daemon import stores
 from ckptd.daemon.ingest import ingest
-from ckptd.daemon.looking import look_ahead
+from ckptd.daemon.looking import Look, look_ahead
 from ckptd.daemon.pruning import finish_moves
 from ckptd.daemon.readers import Reader
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import Visit, visiting
+from ckptd.discovery.scan import Folder, View, scan
+from ckptd.discovery.scopes import may_be_checkpoint
 from ckptd.errors import StoreError
 from ckptd.queries.answering import all_answers, refuse_an_outage
+from ckptd.records import Save
 from ckptd.store.site import Site, locate
 from ckptd.store.store import Store
 
@@ -81,3 +85,13 @@ def querying(site: Site, work: Callable[[Opened], T], *, creates: bool = False) 
     with suppress(OSError, StoreError):
         return work(Opened(site, creates=creates))
     return work(Opened(locate(site.directory), writes=False))
+
+
+def as_one_save(directory: Path) -> Save | None:
+    """The save, if the directory itself is one, such as `checkpoint-500`."""
+    if not may_be_checkpoint(directory.name, ()):
+        return None
+    listing, _ = scan(str(directory.parent), directory.name, View(), whole=True)
+    look = Look(Tree(Site(directory.parent, ".", None, {}), Reader(), writes=False), ".")
+    look.take({".": Folder({}, {}, set())} | listing)
+    return next((save for save in look.saves if save.anchors == (directory.name,)), None)

@@ -14,38 +14,27 @@ from ckptd.daemon.looking import Look
 from ckptd.daemon.readers import Reader
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import Visit
-from ckptd.discovery.scan import Folder, View, scan
-from ckptd.discovery.scopes import may_be_checkpoint
 from ckptd.errors import NoCheckpoint, Truncated
 from ckptd.findings import Request
 from ckptd.paths import within
 from ckptd.queries.answering import Question, answer, site_of
-from ckptd.queries.opening import Opened, querying
+from ckptd.queries.opening import Opened, as_one_save, querying
 from ckptd.records import Record, Save
 from ckptd.retention.ranking import rank
 from ckptd.settings import Settings
-from ckptd.store.site import Site
-
-
-def _as_one_save(directory: Path) -> Save | None:
-    """The save, if the directory itself is one, such as `checkpoint-500`."""
-    if not may_be_checkpoint(directory.name, ()):
-        return None
-    listing, _ = scan(str(directory.parent), directory.name, View(), whole=True)
-    look = Look(Tree(Site(directory.parent, ".", None, {}), Reader(), writes=False), ".")
-    look.take({".": Folder({}, {}, set())} | listing)
-    return next((save for save in look.saves if save.anchors == (directory.name,)), None)
 
 
 def request_for_directory(directory: Path) -> Request:
     """A checkpoint directory's files, or those of a run's latest."""
     directory = Path(os.path.realpath(directory))
-    if save := _as_one_save(directory):
+    if save := as_one_save(directory):
         if save.fault and save.fault[0] == "incomplete":
             raise Truncated(f"{directory} is incomplete: {save.fault[1]}")
         return request_for(save, directory.parent, Settings())
     found = answer(directory, Question("latest", "either")).checkpoint
-    request = request_for_checkpoint(found | {"path": None if found["files"] else found["path"]})
+    request = request_for_checkpoint(
+        found | {"path": found["path"] if found["overwritten"] else None}
+    )
     recorded = site_of(directory)
     settings = recorded.policy_for(recorded.top).get("settings", {})
     ignored = tuple(settings.get("ignore_nonfinite", ()))
@@ -55,7 +44,7 @@ def request_for_directory(directory: Path) -> Request:
 def run_of(path: Path) -> Path:
     """The run that holds a file, a checkpoint directory, or another directory's latest."""
     path = Path(os.path.realpath(path))
-    if not path.is_dir() or _as_one_save(path):
+    if not path.is_dir() or as_one_save(path):
         return path.parent
     return Path(site_of(path).root, answer(path, Question("latest", "either")).checkpoint["run"])
 
@@ -65,8 +54,10 @@ def request_for_checkpoint(checkpoint: dict[str, Any]) -> Request:
     files, original = checkpoint["files"], checkpoint["original"]
     if checkpoint["path"] and os.path.exists(checkpoint["path"]):
         files = [original := checkpoint["path"]]
-    elif not files or checkpoint["status"] in ("pruned", "gone"):
-        raise NoCheckpoint(f"{original} is no longer there, and neither is a copy of it")
+    elif checkpoint["overwritten"] or checkpoint["status"] in ("pruned", "gone"):
+        raise NoCheckpoint(
+            f"{original or files[0]} is no longer there, and neither is a copy of it"
+        )
     base = original if original not in files else os.path.commonpath([*map(os.path.dirname, files)])
     return Request(
         files={os.path.relpath(path, base): path for path in files},
@@ -86,7 +77,11 @@ def select(run: Path, last: int | None, best: int | None) -> list[Request]:
     def in_scope(visit: Visit) -> list[Request]:
         check_new(visit, copy=False)
         root = visit.tree.site.root
-        mine = [r for r in visit.all if r.is_usable and str(root / r.path) == found["original"]]
+        mine = [
+            r
+            for r in visit.all
+            if r.is_usable and str(root / next(iter(r.save.files))) == found["files"][0]
+        ]
         key = max(mine, key=lambda record: record.order).series_key if mine else None
         series = sorted((r for r in visit.all if r.series_key == key), key=lambda r: r.order)
         chosen = [record for record in series if record.is_good][-count:]
@@ -113,7 +108,7 @@ def _readable(visit: Visit, record: Record) -> Request:
 def saves_under(directory: Path) -> Iterator[tuple[Request, str | None]]:
     """Each save, with the member that it lacks if any, and each other file of tensors."""
     directory = Path(os.path.realpath(directory))
-    if save := _as_one_save(directory):
+    if save := as_one_save(directory):
         yield request_for(save, directory.parent, Settings()), _lack(save)
         return
     tree = Tree(site := site_of(directory), Reader(), writes=False)

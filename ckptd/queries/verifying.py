@@ -18,7 +18,7 @@ from ckptd.discovery.reconcile import with_verdict
 from ckptd.errors import CkptdError, NoCheckpoint
 from ckptd.paths import basename, common_parent, relative
 from ckptd.queries.answering import Found, Question, all_answers, answer, choice_among, ready
-from ckptd.queries.opening import Opened, querying
+from ckptd.queries.opening import Opened, as_one_save, querying
 from ckptd.records import Copy, Record
 from ckptd.retention.copies import LINGER
 from ckptd.store.site import Site, store_of
@@ -28,6 +28,11 @@ _CACHE_SECONDS = 86400
 
 
 def checked_answer(site: Site, question: Question) -> Found:
+    if site.top != "." or not site.store:
+        # A store for one checkpoint's own directory would land among its siblings.
+        save = as_one_save(site.directory)
+        if save and save.position:
+            return _answer(question, Opened(Site(site.directory, ".", None, {}), writes=False))
     return querying(site, partial(_answer, question), creates=question.wants == "copy")
 
 
@@ -53,7 +58,7 @@ def _answer(question: Question, opened: Opened) -> Found:
         if rebuilt := opened.visit(entry["scope"], partial(_prepare, entry["id"], question)):
             found = ready(site, choice, question._replace(wants="copy"))
             assert found
-            return found._replace(path=str(rebuilt))
+            return Found(str(rebuilt), found.checkpoint | {"original": str(rebuilt)}, found.note)
 
 
 def _has_own_store(run: Path, site: Site) -> bool:

@@ -23,7 +23,7 @@ def expired(records: Sequence[Record], policy: Policy, now: float) -> Iterator[R
 
 def still_needed(records: Sequence[Record]) -> set[str]:
     """The ids that later passes must see. The rest are only history, for `list --all`."""
-    needed = {r.id for r in records if r.is_there or r.copy or r.trashed}
+    needed = {r.id for r in records if r.is_there or r.copy or r.trashed or r.pinned}
     needed.update(
         r.id for r in records if r.place == "pruned" and r.ordinal and not r.plotted and r.logged
     )

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from ckptd.discovery.attempts import in_order_of_time
 from ckptd.discovery.pointers import pointed_to, pointers_inside
 from ckptd.paths import basename
@@ -65,9 +63,9 @@ def has_reason(record: Record, reasons: Plan, *beginnings: str) -> bool:
 def _by_rules(series: list[Record], policy: Policy, now: float) -> Reasons:
     settings = policy.settings
     numbered = bool(series[0].save.position)
-    if not numbered and not settings.prunes:
-        settings = replace(settings, keep_last=HISTORY)
     healthy = [record for record in series if record.is_good]
+    if not numbered and not settings.prunes:
+        yield from ((record, "recent version") for record in healthy[-HISTORY:-1])
     for order in _orders(healthy) if numbered else (healthy,):
         for rule in RULES:
             yield from rule(order, settings, now)
@@ -81,7 +79,8 @@ def _by_rules(series: list[Record], policy: Policy, now: float) -> Reasons:
         yield from ((record, reason) for _, record in ranking.ranked[:count])
         # A best that survives only as a copy does not stand in for a file of the trainer's.
         there = [record for _, record in ranking.ranked if record.is_there]
-        yield from ((record, reason) for record in there[:count])
+        outranked = [r for r in there[:count] if all(r is not b for _, b in ranking.ranked[:count])]
+        yield from ((record, f"{reason} of those in place") for record in outranked)
     elif numbered and (settings.keep_best or settings.best_by):
         yield from ((record, CANNOT_RANK) for record in healthy)
 
@@ -113,7 +112,7 @@ def _always(series: list[Record], policy: Policy) -> Reasons:
     whole = [record for record in present if record.status in WHOLE]
     if whole and all(record.rebuilt for record in whole):
         yield from ((record, "the catalog was rebuilt; until the next save") for record in whole)
-    if arrived := [record for record in whole if not record.first_sight]:
+    if arrived := [record for record in whole if not (record.first_sight or record.rebuilt)]:
         last = max(arrived, key=lambda record: record.ordinal)
         if last is not whole[-1]:
             yield last, "most recently written"

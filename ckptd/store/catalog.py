@@ -17,7 +17,7 @@ _SCHEMA = f"""
 BEGIN;
 CREATE TABLE scopes (
     name BLOB PRIMARY KEY, answered TEXT, settled TEXT, due REAL, unfinished INTEGER,
-    answers TEXT, pointers TEXT, usage TEXT, state TEXT
+    answers TEXT, pointers TEXT, usage TEXT, heirlooms TEXT, state TEXT
 );
 CREATE TABLE outlines (scope BLOB, path BLOB, body TEXT, PRIMARY KEY (scope, path)) WITHOUT ROWID;
 CREATE TABLE records (
@@ -27,7 +27,7 @@ CREATE INDEX records_in_use ON records (scope, archived, path);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
-_JSON_COLUMNS = ("answers", "pointers", "usage", "state")
+_JSON_COLUMNS = ("answers", "pointers", "usage", "heirlooms", "state")
 _ERRNO_OF = {sqlite3.SQLITE_FULL: errno.ENOSPC, sqlite3.SQLITE_READONLY: errno.EACCES}
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _BUSY_SECONDS = 60

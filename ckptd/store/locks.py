@@ -1,6 +1,7 @@
 """Who may work where: a lock per scope, and one daemon per tree."""
 
 import fcntl
+import hashlib
 import os
 import struct
 import time
@@ -14,7 +15,7 @@ from ckptd.errors import AlreadyWatched
 # A daemon marks its root, and each directory above it, with a read lock on the byte at its pid.
 # That needs no file, so it works before there is a store, and it blocks no one.
 _PIDS = 1 << 32
-_WATCHED, _ABOVE_WATCHED = 0, _PIDS
+_WATCHED, _ABOVE_WATCHED, _HELD_CHECKPOINTS = 0, _PIDS, 2 * _PIDS
 _FLOCK = struct.Struct("hhqqi4x")
 _PROBE_SECONDS = 0.5
 
@@ -30,8 +31,14 @@ def exclusively(path: Path, mode: int, *, wait: bool = True) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _marker(descriptor: int, kind: int) -> int | None:
-    asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, kind, _PIDS, 0)
+def _mark(descriptor: int, offset: int) -> None:
+    mark = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset, 1, 0)
+    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, mark)
+
+
+def _marker(descriptor: int, kind: int, length: int = _PIDS) -> int | None:
+    """How far past `kind` another's mark lies, if there is one."""
+    asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, kind, length, 0)
     found, _, start, _, _ = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, asked))
     return None if found == fcntl.F_UNLCK else int(start) - kind
 
@@ -49,13 +56,31 @@ def claim_tree(root: Path) -> ExitStack:
             own = _WATCHED if directory == root else _ABOVE_WATCHED
             with suppress(OSError):  # A directory that cannot be listed or locked goes unmarked.
                 descriptor = _opened(directory, stack)
-                mark = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, own + os.getpid(), 1, 0)
-                fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, mark)
+                _mark(descriptor, own + os.getpid())
                 if pid := _marker(descriptor, _WATCHED):
                     raise AlreadyWatched(_taken(directory, _name(pid)))
                 if directory == root and (pid := _marker(descriptor, _ABOVE_WATCHED)):
                     raise AlreadyWatched(_taken(f"a directory below {root}", _name(pid)))
         return stack.pop_all()
+
+
+def _offset_for(root: Path) -> int:
+    digest = hashlib.blake2b(os.fsencode(root), digest_size=7).digest()
+    return _HELD_CHECKPOINTS + int.from_bytes(digest)
+
+
+def vouch_for(root: Path) -> ExitStack:
+    """Say, on `/`, that a root has held checkpoints. Its store may vanish along with it."""
+    stack = ExitStack()
+    with suppress(OSError):
+        _mark(_opened(Path("/"), stack), _offset_for(root))
+    return stack
+
+
+def is_vouched_for(root: Path) -> bool:
+    with ExitStack() as stack, suppress(OSError):
+        return _marker(_opened(Path("/"), stack), _offset_for(root), 1) is not None
+    return False
 
 
 def claim_store(store: Path, name: str, mode: int) -> ExitStack:

@@ -87,7 +87,7 @@ class Site(NamedTuple):
         """Whether the directory is missing or has nothing in it, as after an unmount."""
         try:
             with os.scandir(self.directory) as entries:
-                return all(entry.name.endswith(STORE_SUFFIX) for entry in entries)
+                return next(entries, None) is None
         except OSError as error:
             return not isinstance(error, PermissionError)
 

@@ -139,3 +139,16 @@ def test_conversion_runs_on_an_idle_cluster_and_here_when_it_has_no_worker(root,
 
 def bytes_written(pid):
     return psutil.Process(pid).io_counters().write_chars
+
+
+def test_a_twin_shares_a_score_but_does_not_pass_it_on_to_other_positions(root, tmp_path):
+    root.mkdir()
+    weights = {"model": {"body.weight": torch.ones(2, 2)}}
+    for name in ("step_1.pt", "step_2.pt", "last.pt"):
+        torch.save(weights, root / name)
+    (tmp_path / "eval.py").write_text(
+        "def evaluate(checkpoint):\n    return {'val_loss': checkpoint['step']}\n"
+    )
+    log = ckptd("watch", root, "--once", "--eval", tmp_path / "eval.py").stderr
+    assert [row["metrics"]["val_loss"] for row in ckptd_json("list", root)] == [1, 2, 2]
+    assert log.count(" evaluated") == 2

@@ -1,6 +1,7 @@
 """`latest`, `best`, `list`, `status` and `follow`, with no daemon."""
 
 import json
+import shutil
 import subprocess
 import sys
 import threading
@@ -158,3 +159,30 @@ def test_queries_and_the_daemon_never_import_torch(trainer):
         assert run_once({Path(sys.argv[1]): Settings(keep_last=1)})
         assert "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script, trainer.root], check=True)
+
+
+def test_a_daemon_remembers_a_root_whose_store_went_away_with_it(trainer, tmp_path):
+    trainer.steps(1, name="a/step_{}.pt")
+    with daemon(tmp_path / "log", trainer.root):
+        wait_for(lambda: b"is good" in (tmp_path / "log").read_bytes())
+        trainer.root.rename(tmp_path / "away")
+        trainer.root.mkdir()
+        for directory in (trainer.root, trainer.root / "a"):
+            assert "mounted" in run("latest", directory, "--or-empty", status=1).stderr
+        run("status", trainer.root, "--check", status=1)
+
+
+def test_deleting_the_only_run_is_no_outage(trainer):
+    (path,) = trainer.steps(1, name="a/step_{}.pt")
+    trainer.watch()
+    shutil.rmtree(path.parent)
+    trainer.watch()
+    assert [each["status"] for each in ckptd_json("list", trainer.root, "--all")] == ["gone"]
+
+
+def test_an_overwritten_version_does_not_name_its_successor_as_its_original(trainer):
+    for step, loss in ((1, 0.1), (2, 0.2)):
+        trainer.write("ckpt.pt", full(step=step, val_loss=loss))
+        trainer.watch()
+    assert ckptd.best(trainer.root).original is None
+    assert torch.load(ckptd_json("best", trainer.root, "--original")["original"])["step"] == 1
