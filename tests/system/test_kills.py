@@ -21,11 +21,11 @@ LARGE = 400_000_000
 
 @contextmanager
 def training(run):
-    """Save without pause in the background. Yields the steps saved so far."""
+    """Save in the background, so often that the daemon is seldom idle. Yields the steps."""
     steps, done = [], threading.Event()
 
     def train():
-        while not done.wait(0.25) or len(steps) < BEST_STEP + 3:
+        while not done.wait(0.15) or len(steps) < BEST_STEP + 3:
             steps.append(step := len(steps) + 1)
             run.save(step, size=200_000, val_loss=float(abs(step - BEST_STEP)))
 
@@ -46,7 +46,7 @@ def kill_at_a_random_moment(argv, log, chance):
     try:
         if chance.random() < 0.8:
             wait_for(lambda: log.read_bytes().count(b"watching") > seen or process.poll())
-        time.sleep(chance.uniform(0, 1.2))
+        time.sleep(chance.uniform(0, 1))
     finally:
         process.kill()
     assert process.wait() == -signal.SIGKILL
@@ -56,10 +56,11 @@ def kill_at_a_random_moment(argv, log, chance):
 def test_kills_under_a_saving_trainer_lose_and_double_nothing(root, run, log, kills):
     chance = random.Random(kills)
     log.touch()
+    watch = [CKPTD, "watch", root, *RULES, *SCORE]
     with training(run) as steps:
         for _ in range(kills):
-            kill_at_a_random_moment([CKPTD, "watch", root, *RULES, *SCORE], log, chance)
-    ckptd("watch", root, "--once", *RULES, *SCORE)
+            kill_at_a_random_moment(watch, log, chance)
+    subprocess.run([*watch, "--once"], check=True, timeout=1800)  # The backlog may be long.
 
     kept = set(run.steps())
     assert kept == {1, BEST_STEP, *steps[-3:], *steps[19::20]}
