@@ -3,13 +3,13 @@
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
-import ckptd
 from benchmarks import inputs, peers
 from benchmarks.harness import CKPTD, Row, Usage, call, evict, fastest, in_memory, process, remove
 from benchmarks.inputs import MEGABYTE
@@ -162,9 +162,23 @@ def verify_and_load(scratch: Path) -> Iterator[Row]:
         yield _load("20,000 small tensors", source, 2)
 
 
+_TIMED_LOAD = """
+import sys, time, torch, ckptd.api, ckptd.loading
+start = time.perf_counter()
+kept = sys.modules[sys.argv[1]].load(sys.argv[2])
+print(time.perf_counter() - start)
+"""
+
+
+def _first_load(library: str, source: Path) -> Usage:
+    """In a new process, as when a job resumes: a used heap would spare one side its page faults."""
+    command = [sys.executable, "-c", _TIMED_LOAD, library, source]
+    return Usage(float(subprocess.check_output(command)))
+
+
 def _load(work: str, source: Path, factor: int) -> Row:
     ours, peer = fastest(
-        lambda: call(lambda: ckptd.load(source)), lambda: call(lambda: torch.load(source)), rounds=2
+        lambda: _first_load("ckptd", source), lambda: _first_load("torch", source), rounds=2
     )
     met = peer.seconds >= factor * ours.seconds
     target = f"{factor}x torch.load"

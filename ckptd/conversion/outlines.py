@@ -1,6 +1,7 @@
 """What a file holds, told from its headers alone."""
 
 import os
+from itertools import islice
 from typing import Any
 
 from ckptd.conversion import digests
@@ -14,11 +15,12 @@ from ckptd.formats.scalars import number
 from ckptd.formats.sources import File
 from ckptd.formats.tensors import Tensor
 from ckptd.formats.walk import path_text
-from ckptd.normalize import layout, scores
+from ckptd.normalize import layout, scores, words
 from ckptd.normalize.config import config_text, find_config
-from ckptd.normalize.parts import Parts
-from ckptd.normalize.pointers import pointers
+from ckptd.normalize.parts import Part, Parts
+from ckptd.normalize.pointers import mentions, pointers
 from ckptd.normalize.progress import counters
+from ckptd.normalize.words import tokens
 
 _LONGEST_CONFIG_TEXT = 64 << 10
 _MOST_FACTS = 100
@@ -36,19 +38,31 @@ def outline_of(path: str, document: Document, model_key: str | None) -> Outline:
         "has_histories": scores.has_histories(content["original"] if is_copy else content),
     }
     if document.format == "text":
+        noted = mentions(os.path.basename(path), document.structure or b"")
+        facts["pointers"] = tuple(dict.fromkeys(facts["pointers"] + noted))
         return Outline(kind="text", **facts)
     parts = parts_of({os.path.basename(path): document.content}, model_key)
     shapes = sorted(_shapes(parts).items())
     stated = document.checksummed and document.structure is not None
     return Outline(
         kind="tensors",
-        weights="network" if parts.networks else "loose" if parts.loose else None,
+        weights="network" if any(map(_is_certain, parts.networks)) else "loose" if shapes else None,
         keys=digests.of_lines([name for name, _ in shapes]) if shapes else "",
         shapes=_shapes_digest([shape for _, shape in shapes]) if shapes else "",
         optimizer=bool(parts.optimizers),
         digest=digests.of_document(document) if stated else None,
         **facts,
     )
+
+
+def _is_certain(network: Part) -> bool:
+    """Dotted keys alone may as well be a robot's observations, or each layer's activations."""
+    if tokens(path_text(network.path)) & (words.NETWORK | words.FILLER):
+        return True
+    marked = getattr(network.value, "metadata", None) or getattr(
+        network.value, "from_module", False
+    )
+    return bool(marked) or any(tokens(key) & words.PARAMETER for key in islice(network.value, 1000))
 
 
 def _facts_in(document: Document) -> Any:

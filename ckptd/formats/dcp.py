@@ -54,6 +54,8 @@ class _Reader:
     def _insert(self, path: tuple[Any, ...], value: Any) -> None:
         if len(path) > limits.NESTING:
             raise limits.too_deep()
+        if not path or not all(type(key) in (str, int) for key in path):
+            raise ValueError("a key is neither a name nor an index")
         container = self.document.content
         for key, following in zip(path, (*path[1:], None), strict=True):
             if isinstance(container, list):

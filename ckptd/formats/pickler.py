@@ -177,6 +177,7 @@ class _Pickler:
     def _frame(self, tensor: Tensor, requires_grad: bool) -> tuple[bytes, bytes]:
         storage, layout = tensor.storage, tensor.geometry
         typed = storage.dtype is tensor.dtype
+        requires_grad = requires_grad and typed  # torch cannot load its own v3 tensors with it.
         function = self._name(f"torch._utils._rebuild_tensor_v{2 if typed else 3}")
         before = function + b"(" + self._before_key(storage)
         after = (

@@ -1,5 +1,7 @@
 """The paths that a trainer stored as its best or last checkpoint."""
 
+import os
+import re
 from typing import Any
 
 from ckptd.formats.walk import entries
@@ -24,6 +26,15 @@ def pointers(content: Any, is_text: bool) -> tuple[tuple[str, str], ...]:
                 pending.append(value)
                 found.update(dict.fromkeys(_nested_pointers(key, value)))
     return tuple(found)
+
+
+def mentions(name: str, text: bytes) -> tuple[tuple[str, str], ...]:
+    """Whatever might be a checkpoint's name or position in a short note such as `best.txt`."""
+    is_a_note = tokens(name) & words.POINTER or name.partition(".")[0] == "checkpoint"
+    if not is_a_note or len(text) > _LONGEST_PATH or re.search(r"\d", name):
+        return ()
+    found = re.findall(r"""[^\s"',:\[\]{}]*[0-9][^\s"',:\[\]{}]*""", os.fsdecode(text))
+    return tuple(("", each) for each in dict.fromkeys(found))
 
 
 def _is_one_line(text: str) -> bool:

@@ -4,12 +4,11 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from ckptd.metric_names import HIGHER_IS_BETTER, LOWER_IS_BETTER, TEST, VALIDATION
+from ckptd.metric_names import words as _table
+
 _TOKEN = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _UNSPLIT = re.compile(r"[a-z]+\d*")
-
-
-def _table(text: str) -> frozenset[str]:
-    return frozenset(text.split())
 
 
 @lru_cache(maxsize=4096)
@@ -101,13 +100,9 @@ HOLDERS = _table(
 
 # Scores
 
-SCORE = _table(
-    "loss losses acc accuracy error err wer cer per bleu rouge psnr ssim lpips fid kid f1 auc "
-    "auroc map ap iou miou dice ppl perplexity score metric fitness reward mse mae rmse top1 top5 "
-    "prec precision recall nll elbo bpd bpc eer kl r2 mrr ndcg"
-)
+SCORE = LOWER_IS_BETTER | HIGHER_IS_BETTER | _table("per score metric elbo kl")
 SCORE_GROUPS = _table("metrics metric scores results losses stats logs performance")
-HELD_OUT = _table("val valid validation test eval dev")
+HELD_OUT = VALIDATION | TEST
 NOT_A_SCORE = _table(
     "lr learning scale scaler weight weights coef coeff lambda factor runtime second seconds time "
     "unixtime interval freq frequency every step steps epoch epochs iter iteration iters size "

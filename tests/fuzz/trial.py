@@ -1,7 +1,7 @@
 """What must hold for any input at all."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -20,7 +20,7 @@ from tests.fuzz import seeds
 from tests.fuzz.mutations import mutated
 
 
-def cases(paths: list[Path], numbers: Iterator[int] | range) -> Iterator[tuple[int, Path]]:
+def cases(paths: list[Path], numbers: Iterable[int]) -> Iterator[tuple[int, Path]]:
     """Case N is the same on every run. It lies beside its seed, whose shard files it may name."""
     for number in numbers:
         random = Random(number)
