@@ -20,11 +20,13 @@ def sync_directory(directory: Path) -> None:
         os.close(descriptor)
 
 
-def make_directory(directory: Path, mode: int = 0o777) -> None:
-    """Create a directory and any missing parents, all with `mode`."""
+def make_directory(directory: Path, mode: int = 0o777, *, within: Path | None = None) -> None:
+    """Create a directory and any missing parents, all with `mode`, but never `within` itself."""
     if directory.is_dir():
         return
-    make_directory(directory.parent, mode)
+    if directory == within:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(within))
+    make_directory(directory.parent, mode, within=within)
     directory.mkdir(mode, exist_ok=True)
     sync_directory(directory.parent)
 

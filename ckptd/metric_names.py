@@ -12,11 +12,11 @@ def words(table: str) -> frozenset[str]:
 
 LOWER_IS_BETTER = words("""
     loss losses error err mse rmse mae mape nll ppl perplexity wer cer der eer ter fid kid fvd fad
-    lpips bpd bpc epe mpjpe chamfer""")
+    lpips bpd bpc bpb epe mpjpe chamfer""")
 HIGHER_IS_BETTER = words("""
     acc accuracy acc1 acc5 top1 top5 f1 auc auroc ap map map50 iou miou dice psnr ssim bleu rouge
     meteor cider precision prec recall ndcg mrr reward fitness sdr sisdr snr pesq stoi r2 mcc""")
-VALIDATION = words("val valid validation eval dev")
+VALIDATION = words("val valid validation eval dev cv")
 TEST = words("test")
 TRAINING = words("train training")
 SO_FAR = words("best min max lowest highest")

@@ -17,11 +17,11 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """What one save wrote, as names and headers show it.
 
     `anchors` are the files and directories that stay or go together, and `files` has every file
-    in them with its inode, size, mtime and ctime. `position` orders a series; it is empty for a
-    name without one. `essential` are the files of weights and optimizers, where there are others
-    too, and `mtime` is when they were written. `fault` is a flaw that shows without a full read: its
-    kind and its cause. `hold` is a reason never to prune it, and `ties` are other saves' anchors
-    that it goes with. A `secondary` series, such as an EMA's, is the last choice for latest.
+    in them with its inode, size, mtime and ctime. Where there are several, `essential` are those
+    of weights and optimizers, and `mtime` is theirs. `position` orders a series; it is empty for
+    a name without one. `fault` is a flaw that shows without a full read: its kind and its cause.
+    `hold` is a reason never to prune it, and `ties` are other saves' anchors that it goes with.
+    A `secondary` series, such as an EMA's, is the last choice for latest.
     """
 
     run: str

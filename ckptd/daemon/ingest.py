@@ -66,7 +66,8 @@ def _changed(visit: Visit, save: Save, earlier: Sequence[Record], room: Room) ->
         problem = f"{basename(stale)} is still that of the save before"
         record = replace(record, status="incomplete", problem=problem, mixed=True)
         return replace(record, pinned=bool(save.position) and earlier[0].pinned)
-    before = next((r for r in earlier if r.ordinal and r.is_there), None)
+    was_there = any(record.place == "present" for record in earlier)
+    before = next((r for r in earlier if r.ordinal and r.place != "pruned" and was_there), None)
     if before and not save.fault:
         # Only the content tells a new save from a touched or copied one.
         twins = (other.digest for other in visit.look.saves if other.position and not save.position)

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ckptd.daemon.tree import Tree
 from ckptd.discovery import words as table
+from ckptd.discovery.items import BROKEN
 from ckptd.discovery.names import parse
 from ckptd.discovery.pointers import file_pointers, pointers_inside
 from ckptd.discovery.saves import discover
@@ -75,6 +78,9 @@ class Look:
         root = self._tree.site.root
         found = self._tree.reader.outlines([f"{root}/{path}" for path in unread], model_key)
         for path, outline in zip(unread, found, strict=True):
+            if outline.kind in BROKEN and (known := self._known.get(path)):
+                # While it is being written again, it still points where it did.
+                outline = replace(outline, pointers=known.outline.pointers)
             if self._known.get(path) != (entry := _Known(stamps[path], model_key, outline)):
                 self._known[path] = entry
                 self._changed.add(path)
@@ -89,6 +95,8 @@ class Look:
         for directory, folder in self.listing.items():
             for path in (join(directory, name) for name in folder.links):
                 target = os.path.realpath(f"{root}/{path}")
+                if not os.path.exists(target):
+                    continue
                 if target.startswith(f"{root.rstrip('/')}/"):
                     yield path, relative(target, root.rstrip("/"))
                 elif (
@@ -115,12 +123,12 @@ class Look:
         return [(path, codec.plain(self._known.get(path))) for path in changed]
 
 
-def look_ahead(tree: Tree, scopes: Sequence[str]) -> bool:
+def look_ahead(tree: Tree, scopes: Sequence[str], *, always: bool = False) -> bool:
     """Record what changed scopes point to, ahead of any pruning in one of them.
 
     Returns whether there is anything for a store to hold.
     """
-    if tree.store and len(scopes) < 2:
+    if tree.store and len(scopes) < 2 and not always:
         return True
     have_saves = [tree.mending(partial(_note_pointers, tree, scope)) for scope in scopes]
     return any(have_saves)

@@ -43,7 +43,6 @@ def _points(record: Record, policy: Policy) -> Iterator[Point]:
 
 def add(visit: Visit, curves: Curves, curve: str, points: list[Point]) -> None:
     assert visit.store
-    visit.store.made(visit.store.tensorboard)
     curves.add(curve, points, visit.store.mode)
 
 

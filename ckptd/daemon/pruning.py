@@ -13,8 +13,8 @@ from ckptd.discovery.scan import CTIME, stamp_of, without
 from ckptd.paths import within
 from ckptd.records import Problem, Record, Trashed
 from ckptd.retention.aging import expired
-from ckptd.retention.plan import CANNOT_RANK, doomed
-from ckptd.retention.rules import RULE_FIELDS
+from ckptd.retention.plan import doomed, is_past_the_rules
+from ckptd.store import codec
 from ckptd.store.trash import obstacle
 
 # Some file systems keep times in whole seconds.
@@ -41,6 +41,7 @@ def movable(visit: Visit, records: Sequence[Record]) -> list[Record]:
     for record in records:
         causes = (obstacle(device, site.root, anchor) for anchor in record.save.anchors)
         if cause := next(filter(None, causes), None):
+            visit.update(replace(record, bulk=True))
             run = record.save.run
             message = f"{record.path} {cause}, so nothing like it in {run} is pruned"
             visit.problems.append(
@@ -53,8 +54,7 @@ def movable(visit: Visit, records: Sequence[Record]) -> list[Record]:
 
 def prune(visit: Visit) -> list[Record]:
     """The daemon's prune. Returns what went to the trash."""
-    if visit.policy.settings.prunes:
-        _mark_bulk(visit)
+    _mark_bulk(visit)
     if not (victims := to_prune(visit)):
         return []
     # Reading may have taken long, and the saves that fill the rules must still be there.
@@ -65,26 +65,28 @@ def prune(visit: Visit) -> list[Record]:
 
 
 def _mark_bulk(visit: Visit) -> None:
-    """What a new rule, or a first sight, takes stays in the trash for the whole term.
+    """Mark what stays in the trash for the whole term, since no new save is what displaces it.
 
-    That includes what it will take once it has been checked and scored.
+    That is what a first sight or changed settings take, even if only once it has been checked
+    and scored, and what the rules had let go of while something else held it.
     """
-    rules = repr(
-        [getattr(visit.policy.settings, field) for field in (*RULE_FIELDS, "best_by", "best_mode")]
-    )
+    policy = visit.policy
+    settings = f"{codec.plain(policy.settings)} {policy.holds} {policy.evaluator}"
     in_use = {repr(r.series_key) for r in visit.all if r.ordinal and r.is_there and not r.retired}
-    if new := {key for key in in_use if visit.state.rules.get(key) != rules}:
-        as_checked = [
-            replace(r, status="ok" if r.status == "unchecked" else r.status, rebuilt=False)
-            for r in visit.all
-        ]
-        reasons = visit.plan(holds=False, records=as_checked)
-        # Until it is scored, a series that --keep-best cannot rank has no other reason to stay.
-        going = (r for r in visit.all if set(reasons.get(r.id, ())) <= {CANNOT_RANK})
+    new = {key for key in in_use if visit.state.rules.get(key) != settings}
+    visit.state.rules = dict.fromkeys(in_use, settings)
+    if not policy.settings.prunes:
+        return
+    if new:
+        checked = [replace(r, status="ok") if r.status == "unchecked" else r for r in visit.all]
+        reasons = visit.plan(holds=False, records=checked)
+        found = (r for r in visit.all if repr(r.series_key) in new and r.place == "present")
         visit.update(
-            *(replace(r, bulk=True) for r in going if r.is_there and repr(r.series_key) in new)
+            *(replace(r, bulk=True) for r in found if not r.bulk and is_past_the_rules(r, reasons))
         )
-    visit.state.rules = dict.fromkeys(in_use, rules)
+    reasons = visit.plan()
+    held = [r for r in visit.all if r.place == "present" and not r.bulk and r.id in reasons]
+    visit.update(*(replace(r, bulk=True) for r in held if is_past_the_rules(r, reasons)))
 
 
 def trash(visit: Visit, records: Sequence[Record]) -> list[Record]:
@@ -172,11 +174,11 @@ def _keep_newest_newest(visit: Visit, run: str) -> None:
     visit.update(_restamped(visit, newest))
 
 
-def bring_back(visit: Visit, record: Record) -> None:
-    """Restore a save from the trash, pinned."""
+def bring_back(visit: Visit, record: Record, *, pinned: bool = True) -> None:
+    """Restore a save from the trash."""
     assert visit.trash and record.trashed
     leaving = Trashed(record.trashed.at, "out")
-    record = replace(record, place="present", pinned=True, bulk=False, trashed=leaving)
+    record = replace(record, place="present", pinned=pinned, bulk=False, trashed=leaving)
     visit.trash.write_manifest(record)
     visit.update(record)
     visit.commit()

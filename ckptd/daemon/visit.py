@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ckptd.daemon.looking import Look
 from ckptd.daemon.summary import answers_of, usage_of
 from ckptd.daemon.tree import Tree
-from ckptd.records import Pointer, Problem, Record, Trashed
+from ckptd.records import Pointer, Problem, Record, Trashed, by_series
 from ckptd.retention import plan as planning
 from ckptd.retention.aging import still_needed
 from ckptd.retention.plan import Plan, Pointers
@@ -175,12 +175,17 @@ class Visit:
 
 def _irreplaceable(records: list[Record], reasons: Plan) -> list[Record]:
     kinds = planning.PINNED, planning.BEST, planning.LATEST, planning.EARLIER_ATTEMPT
-    return [
-        record
+    found = {
+        record.id: record
         for record in records
         if planning.has_reason(record, reasons, *kinds)
         or (record.place in ("replaced", "gone") and record.copy and record.id in reasons)
-    ]
+    }
+    # Where a later attempt began tells which of the files belong to it.
+    for series in by_series(r for r in records if r.attempt > 1 and r.ordinal).values():
+        first = min(series, key=lambda record: (-record.attempt, record.save.mtime))
+        found.setdefault(first.id, replace(first, trashed=None))
+    return list(found.values())
 
 
 @contextmanager

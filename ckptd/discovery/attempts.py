@@ -20,7 +20,9 @@ def place(
     this name pattern has had with any network.
     """
     if not known:
-        for ordinal, record in enumerate(sorted(arrivals, key=lambda r: r.position), 1):
+        for ordinal, record in enumerate(
+            sorted(arrivals, key=lambda r: (r.position, r.save.mtime)), 1
+        ):
             yield replace(record, attempt=last_attempt + 1, ordinal=ordinal, first_sight=True)
         return
 
@@ -68,8 +70,9 @@ def _restarts(record: Record, current: list[Record], top: Record, shuffled: bool
         return record.position < top.position
     if record.save.mtime <= top.save.mtime:
         return False
-    if record.position == top.position and record.save.mtime - top.save.mtime < BURST:
-        return False  # Each rank of a distributed job wrote the same file.
+    if record.position == top.position:
+        # Under another name it is the same epoch's next save; at once, another rank's write.
+        return record.path == top.path and record.save.mtime - top.save.mtime >= BURST
     if any(each.position == record.position for each in current):
         return True
     return not _is_copied(record, current, shuffled)

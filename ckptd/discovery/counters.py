@@ -25,6 +25,8 @@ def evenly_spaced(numbers: Sequence[float]) -> bool:
     values = sorted({int(number) for number in numbers})
     if len(values) > 2 and all(later == 2 * earlier for earlier, later in pairwise(values)):
         return values[0] % _ROUND == 0
+    if _is_nearly_even(values):
+        return True
     # The save at the end of training may fall anywhere.
     for part in (values, values[:-1]) if len(values) > 3 else (values,):
         divisors = [gcd(*(value + shift for value in part)) for shift in (0, 1, -1)]
@@ -33,6 +35,38 @@ def evenly_spaced(numbers: Sequence[float]) -> bool:
         if len(part) > 2 and stride(part) > 1 and len({b - a for a, b in pairwise(part)}) == 1:
             return True
     return False
+
+
+def _is_nearly_even(values: Sequence[float]) -> bool:
+    """As when a trainer saves at the first episode's end after every so many steps."""
+    gaps = [later - earlier for earlier, later in pairwise(values[-4:])]
+    return len(gaps) > 1 and min(gaps) >= 2 * _LARGE and max(gaps) <= 1.05 * min(gaps)
+
+
+def is_progression(numbers: Sequence[float]) -> bool:
+    """Stricter than `evenly_spaced`: mostly one interval apart, and at its multiples."""
+    values, interval = sorted(set(numbers)), stride(numbers)
+    gaps = [later - earlier for earlier, later in pairwise(values)]
+    if interval >= 2 * _LARGE or _is_nearly_even(values):
+        return True
+    usual = max(gaps, key=gaps.count, default=0)
+    return (
+        len(gaps) > 1
+        and 2 * gaps.count(usual) > len(gaps)
+        and values[0] % usual in (0, 1, usual - 1)
+    )
+
+
+def rise(columns: Sequence[Sequence[int | None]]) -> bool | None:
+    """Whether any of these counters goes up; None where there is none to see."""
+    verdict = None
+    for column in columns:
+        counts = [count for count in column if count is not None]
+        if len(counts) > 1 and any(counts):
+            if counts[0] < counts[-1] and all(a <= b for a, b in pairwise(counts)):
+                return True
+            verdict = False
+    return verdict
 
 
 def rises_with(first: Sequence[float], second: Sequence[float]) -> bool:

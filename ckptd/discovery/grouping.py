@@ -3,14 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from ckptd.discovery import words as table
 from ckptd.discovery.items import BROKEN, Item
 from ckptd.discovery.names import parse
 from ckptd.discovery.scopes import family, is_labelled
 from ckptd.discovery.streams import Position, Stream
-from ckptd.paths import relative
+from ckptd.paths import basename, relative
 
 # The files of one save are written within this many seconds of each other.
 ONE_SAVE = 300
@@ -53,9 +53,9 @@ class Strand:
 
     @property
     def is_result(self) -> bool:
-        return self.name.has(table.RESULT) or parse(self.stream.directory.rpartition("/")[2]).has(
-            table.RESULT - {"logs", "log", "output", "outputs", "results"}
-        )
+        labels = {number.label for number in self.items[0].name.numbers if number.kind == "count"}
+        folder = parse(basename(self.stream.directory))
+        return self.name.has(table.RESULT - labels) or folder.has(table.RESULT - table.HOLDS_RUNS)
 
     @property
     def rank(self) -> tuple[bool, bool, bool, bool, bool, str]:
@@ -147,10 +147,10 @@ def _accompanies(strand: Strand, group: Group, *, named_alike: bool) -> bool:
     if strand.has_optimizer:
         return named_alike or bool(strand.shared(leader))
     if strand.name.suffix in table.STATE_SUFFIXES:
-        missing = leader.stream.items.keys() - strand.stream.items.keys()
-        return bool(strand.shared(leader)) and missing <= {
-            max(leader.stream.items, key=leader.mtime)
-        }
+        # A crash between the two writes must not cost every other save its sibling.
+        shared, newest = strand.shared(leader), max(leader.stream.items, key=leader.mtime)
+        missing = leader.stream.items.keys() - shared - {newest}
+        return bool(shared) and (same_stem or len(missing) < len(shared) - 1 or not missing)
     if not named_alike or not kinds - {"text", "foreign"}:
         return False
     return same_stem or bool(
@@ -175,7 +175,7 @@ def _is_a_failed_save(strand: Strand) -> bool:
         return False
     for item in strand.items:
         for file in item.files:
-            named = parse(file.path.rpartition("/")[2]).suffix in table.CHECKPOINT_SUFFIXES
+            named = parse(basename(file.path)).suffix in table.CHECKPOINT_SUFFIXES
             if file.outline.kind in BROKEN and strand.name.suffix not in table.STATE_SUFFIXES:
                 if named or is_labelled(item.name) or strand.stream.evidence == "pattern":
                     return True
@@ -205,4 +205,11 @@ def _in_step(one: Strand, other: Strand) -> bool:
     """Whether two different networks with unknown names are always saved together."""
     keys = [{f.outline.keys for item in s.items for f in item.weights} for s in (one, other)]
     apart = one.stream.items.keys() ^ other.stream.items.keys()
-    return keys[0].isdisjoint(keys[1]) and len(apart) <= 1
+    return keys[0].isdisjoint(keys[1]) and (len(apart) <= 1 or _interleaved(one, other))
+
+
+def _interleaved(one: Strand, other: Strand) -> bool:
+    """Whether each shared position's two files are closer in time than any two of one series."""
+    apart = max(abs(one.mtime(p) - other.mtime(p)) for p in one.shared(other))
+    times = [sorted(map(strand.mtime, strand.stream.items)) for strand in (one, other)]
+    return all(later - earlier > apart for each in times for earlier, later in pairwise(each))

@@ -1,5 +1,6 @@
 """One name taken apart: its words, and what each number in it is."""
 
+import math
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -17,7 +18,8 @@ _TOKEN = re.compile(
             (?:[-_+T ]?[0-2][0-9]([-_:]?)[0-5][0-9](?:\3[0-5][0-9])?(?:\+[0-9]{2})?)?(?![0-9]))
       | (?P<tag>(?<![0-9A-Za-z])(?=[0-9]*[a-f][0-9]*[a-f])(?=[a-f]*[0-9])
             [0-9a-f]{8,}(?![0-9A-Za-z]))
-      | (?P<decimal>(?:(?<=[=_])-)?[0-9]+(?:\.[0-9]+(?:e[-+]?[0-9]+)?|e-[0-9]+)|(?<==)(?:nan|-?inf))
+      | (?P<decimal>(?:(?<=[=_])-)?[0-9]+(?:\.[0-9]+(?:e[-+]?[0-9]+)?|e-[0-9]+)
+            |(?<![0-9])[0-9]e[0-9](?![0-9])|(?<==)(?:nan|-?inf))
       | (?P<integer>[0-9]+(?:[kK](?![A-Za-z]))?)
       | (?P<word>(?i:(?:top[15]|acc[15]|f1|map50)(?=[-_=][0-9]*\.[0-9])|miou|map(?![a-z]))
             |[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+)""",
@@ -110,11 +112,23 @@ def _number(
         kind = _KIND_OF[after]
     elif after == "of":
         kind = kind if kind in ("step", "epoch") else "rank"
-    elif kind == "free" and after in table.SIZE_UNIT and tokens[index + 1].start() == end:
+    elif kind == "free" and _is_named_by_what_follows(tokens, words, index):
         kind = "identity"
     elif kind == "decimal" and token.string[start - 1 : start] == "=":
         kind = "score"
+    if kind != "score" and not math.isfinite(value):
+        kind = "identity"
     return Number(start, end, value, kind, _metric(words[:index]) if kind == "score" else before)
+
+
+def _is_named_by_what_follows(tokens: list[re.Match[str]], words: list[str], index: int) -> bool:
+    """As in `7b`, `50pct` and `0_fold`, but not `10_lr0.1` or `checkpoint_100_scale`."""
+    after, *rest = words[index + 1 : index + 3] or [""]
+    if not after or rest == [""]:
+        return False
+    if tokens[index + 1].start() == tokens[index].end():
+        return after not in table.GENERIC | table.TRAINING_STATE | table.MAIN_ROLE | {"d"}
+    return after in table.IDENTITY and (not index or words[index - 1] not in table.SAVE)
 
 
 def _metric(words_before: list[str]) -> str:

@@ -24,9 +24,12 @@ def file_pointers(
     members: set[str],
     links: Mapping[str, str],
 ) -> Iterator[Pointer]:
-    """`members` are the files of saves, and `links` has each symlink's target within the root."""
-    for path, target in links.items():
-        yield Pointer(path, target, _says_best(basename(path)), exact=True)
+    """`members` are the files of saves, and `links` has the targets that lie within the root."""
+    for directory, folder in listing.items():
+        for link, text in folder.links.items():
+            # One that leads elsewhere may have been made in a container, or before a move.
+            path = join(directory, link)
+            yield Pointer(path, links.get(path, text), _says_best(link), exact=path in links)
 
     stamps = stamps_in(listing)
     by_inode = defaultdict(list)
@@ -39,13 +42,13 @@ def file_pointers(
                 yield from (Pointer(path, twin, best, exact=True) for twin in paths if twin != path)
 
     for path, outline in outlines.items():
-        if path in members or outline.kind != "text":
+        if path in members:
             continue
         name = parse(basename(path))
         for key, target in outline.pointers:
             if not target.isdecimal() or name.has(_POINTING):
                 yield Pointer(path, target, _says_best(key, name.text))
-        if name.has(table.MARKER):
+        if name.has(table.MARKER) and outline.kind == "text":
             counters = (count for count in (outline.step, outline.epoch) if count is not None)
             yield from (Pointer(path, str(count), _says_best(name.text)) for count in counters)
 

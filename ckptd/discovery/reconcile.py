@@ -107,12 +107,17 @@ def is_half_overwritten(save: Save, earlier: Sequence[Record]) -> str | None:
 
 def succeeding(new: Record, earlier: Sequence[Record]) -> Record:
     """A changed save's record: the old one if it is the same save, as after `cp -r` or `touch`."""
+    last_whole = next((record for record in earlier if record.ordinal), None)
+    was_there = any(record.place == "present" for record in earlier)
     for old in (record for record in earlier if record.ordinal):
         same_content = new.digest is not None and old.digest == new.digest
         before, after = _core(old.save), _core(new.save)
         # It gained a member, or was renamed out of the trash by hand.
         same_files = all(after.get(path, ())[:3] == stamp[:3] for path, stamp in before.items())
-        if same_files or (same_content and old.place == "present"):
+        is_rewritten = old.place == "present" or (
+            old.place == "gone" and was_there and old is last_whole
+        )
+        if same_files or (same_content and is_rewritten):
             return replace(
                 new,
                 id=old.id,

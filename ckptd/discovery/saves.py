@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ckptd.discovery import words as table
+from ckptd.discovery.directories import items_in
 from ckptd.discovery.doubts import doubt
 from ckptd.discovery.grouping import Group, Strand, groups_of, tied
-from ckptd.discovery.items import Item, counter, items_in
+from ckptd.discovery.items import Item, counter
 from ckptd.discovery.names import Name, parse
-from ckptd.discovery.scan import MTIME, Listing
+from ckptd.discovery.scan import Listing
 from ckptd.discovery.streams import Position, streams_of
 from ckptd.discovery.wholeness import Draft, judge, members_of
 from ckptd.findings import Outline
@@ -16,6 +18,13 @@ from ckptd.paths import basename
 from ckptd.records import Save
 
 _SECONDARY = table.BEST | table.AVERAGED | table.NOT_WEIGHTS
+
+
+class _Series(NamedTuple):
+    leader: Strand
+    network: str
+    drafts: list[Draft]
+    doubt: str | None
 
 
 def discover(
@@ -31,13 +40,22 @@ def discover(
     groups = groups_of(streams_of(items, patterns))
 
     ties: dict[tuple[Strand, Position], list[str]] = defaultdict(list)
-    partners: dict[Strand, set[Strand]] = defaultdict(set)
-    for one, other, position in tied(groups):
-        partners[one].add(other)
-        partners[other].add(one)
-        ties[one, position].append(other.stream.items[position][0].path)
-        ties[other, position].append(one.stream.items[position][0].path)
-    return [save for group in groups for save in _saves(group, ties, [*partners[group[0]]])]
+    namesakes: dict[Strand, set[Strand]] = defaultdict(set)
+    for *pair, position in tied(groups):
+        for one, other in (pair, pair[::-1]):
+            ties[one, position] += (item.path for item in other.stream.items[position])
+            namesakes[one] |= {other} if one.subject == other.subject else set()
+
+    series = [each for group in groups for each in _series_of(group)]
+    # One of several series that are saved together may have the evidence for all.
+    certain = {each.leader for each in series if not each.doubt}
+    return [
+        save
+        for each in series
+        for save in _saves(
+            each._replace(doubt=None) if namesakes[each.leader] & certain else each, ties
+        )
+    ]
 
 
 def scores_in(name: Name) -> dict[str, float]:
@@ -45,16 +63,24 @@ def scores_in(name: Name) -> dict[str, float]:
 
 
 def _drafts(group: Group) -> list[Draft]:
-    drafts: dict[Position, Draft] = {}
+    drafts: dict[Position, list[Draft]] = defaultdict(list)
     for strand in group:
         for position, items in strand.stream.items.items():
-            # Notes and settings at a position with no checkpoint are left alone.
-            if position not in drafts and strand is not group[0] and not _can_begin(strand):
-                continue
-            draft = drafts.setdefault(position, Draft(position, [], []))
-            draft.items += items
-            draft.members += [m for i in items for m in members_of(i, strand.stream.template)]
-    return [drafts[position] for position in sorted(drafts) if drafts[position].members]
+            # Ranks are one save, but one position saved twice with different scores is two.
+            by_name = defaultdict(list)
+            for item in (item for item in items if item.files):
+                by_name[item.name.without_ranks if len(items) > 1 else ""].append(item)
+            hosts = drafts[position].copy()
+            for alike in by_name.values():
+                if hosts:
+                    draft = min(hosts, key=lambda host: abs(host.items[0].mtime - alike[0].mtime))
+                elif strand is group[0] or _can_begin(strand):
+                    drafts[position].append(draft := Draft(position, [], []))
+                else:
+                    continue  # Notes and settings at a position with no checkpoint are left alone.
+                draft.items += alike
+                draft.members += [m for i in alike for m in members_of(i, strand.stream.template)]
+    return [draft for position in sorted(drafts) for draft in drafts[position]]
 
 
 def _can_begin(strand: Strand) -> bool:
@@ -65,9 +91,9 @@ def _by_network(drafts: list[Draft]) -> dict[str, list[Draft]]:
     """Split by the main network's keys. A broken save goes with the whole one before it."""
 
     def network(draft: Draft) -> str:
-        return next(file.outline.keys for file in draft.files if file.outline.weights)
+        return next(file.outline.keys for file in draft.own if file.outline.weights)
 
-    in_time = sorted(drafts, key=lambda draft: (draft.mtime or float("inf"), draft.position))
+    in_time = sorted(drafts, key=lambda draft: (draft.mtime, draft.position))
     current = next((network(draft) for draft in in_time if not draft.fault), "")
     series = defaultdict(list)
     for draft in in_time:
@@ -76,46 +102,45 @@ def _by_network(drafts: list[Draft]) -> dict[str, list[Draft]]:
     return {key: sorted(found, key=lambda draft: draft.position) for key, found in series.items()}
 
 
-def _saves(
-    group: Group, ties: Mapping[tuple[Strand, Position], list[str]], partners: list[Strand]
-) -> Iterator[Save]:
-    leader, stream = group[0], group[0].stream
-    recognised = leader.has_optimizer or any(item.has_network for item in leader.items)
-    secondary = not recognised or bool(leader.words & _SECONDARY)
-    all_drafts = _drafts(group)
-    judge(all_drafts)
+def _series_of(group: Group) -> Iterator[_Series]:
+    judge(all_drafts := _drafts(group))
     for network, drafts in _by_network(all_drafts).items():
         whole = [draft for draft in drafts if not draft.fault]
-        doubted = doubt(leader, whole, partners)
-        steps = [counter(draft.files, "step") for draft in whole]
-        step_is_stuck = len(steps) > 1 and len(set(steps)) == 1
-        for draft in drafts:
-            named = dict(zip(stream.fields, map(int, draft.position), strict=True))
-            files = draft.files
-            main = [file for file in files if file.outline.weights or file.outline.optimizer]
-            metrics = scores_in(draft.items[0].name)
-            for file in reversed(files):
-                metrics |= file.outline.metrics
-            yield Save(
-                run=stream.directory,
-                series=stream.template,
-                network=network,
-                anchors=tuple(item.path for item in draft.items),
-                files={file.path: file.stamp for file in files},
-                original=_original(draft, stream.directory),
-                mtime=max(file.stamp[MTIME] for file in main or files) / 1e9,
-                essential=tuple(file.path for file in main) if len(files) > 1 else (),
-                position=draft.position,
-                step=named.get("step", None if step_is_stuck else counter(files, "step")),
-                epoch=named.get("epoch", counter(files, "epoch")),
-                metrics=metrics,
-                pointers=tuple(p for file in files for p in file.outline.pointers if p[0]),
-                digest=files[0].outline.digest if len(files) == 1 else None,
-                fault=draft.fault,
-                hold=doubted or draft.hold,
-                ties=tuple(ties.get((leader, draft.position), ())),
-                secondary=secondary,
-            )
+        yield _Series(group[0], network, drafts, doubt(group[0], whole))
+
+
+def _saves(series: _Series, ties: Mapping[tuple[Strand, Position], list[str]]) -> Iterator[Save]:
+    leader, stream = series.leader, series.leader.stream
+    recognised = leader.has_optimizer or any(item.has_network for item in leader.items)
+    secondary = not recognised or bool(leader.words & _SECONDARY)
+    steps = [counter(draft.files, "step") for draft in series.drafts if not draft.fault]
+    step_is_stuck = len(steps) > 1 and len(set(steps)) == 1
+    for draft in series.drafts:
+        named = dict(zip(stream.fields, map(int, draft.position), strict=True))
+        files = draft.files
+        metrics = scores_in(draft.items[0].name)
+        for file in reversed(files):
+            metrics |= file.outline.metrics
+        yield Save(
+            run=stream.directory,
+            series=stream.template,
+            network=series.network,
+            anchors=tuple(item.path for item in draft.items),
+            files={file.path: file.stamp for file in files},
+            original=_original(draft, stream.directory),
+            mtime=draft.mtime,
+            essential=tuple(file.path for file in draft.own) if len(files) > 1 else (),
+            position=draft.position,
+            step=named.get("step", None if step_is_stuck else counter(files, "step")),
+            epoch=named.get("epoch", counter(files, "epoch")),
+            metrics=metrics,
+            pointers=tuple(p for file in files for p in file.outline.pointers if p[0]),
+            digest=files[0].outline.digest if len(files) == 1 else None,
+            fault=draft.fault,
+            hold=series.doubt or draft.hold,
+            ties=tuple(ties.get((leader, draft.position), ())),
+            secondary=secondary,
+        )
 
 
 def _original(draft: Draft, directory: str) -> str:

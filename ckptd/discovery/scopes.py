@@ -19,7 +19,9 @@ _PADDED_WIDTH = 5
 def holds_parts(name: str) -> bool:
     """Whether a directory's name only says which part of a save it holds."""
     parsed = parse(name)
-    return bool(parsed.words) and not parsed.numbers and _PART_WORDS.issuperset(parsed.words)
+    only_ranks = all(number.kind == "rank" for number in parsed.numbers)
+    allowed = _PART_WORDS | table.RANK if parsed.numbers else _PART_WORDS
+    return bool(parsed.words) and only_ranks and allowed.issuperset(parsed.words)
 
 
 def family(directory: str) -> str:

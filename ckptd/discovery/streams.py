@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
 
 from ckptd.discovery import words as table
-from ckptd.discovery.counters import counts_like, rises_with, stride
+from ckptd.discovery.counters import counts_like, is_progression, rises_with, stride
 from ckptd.discovery.items import Item
 from ckptd.discovery.names import match_pattern
 from ckptd.paths import basename, parent
@@ -16,6 +17,7 @@ Position = tuple[float, ...]
 Evidence = Literal["pattern", "word", "counter", "time", "none"]
 
 _ORDER = ("epoch", "step", "time")
+_TAKE_A_POSITION = (table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE) - {"a", "b", "q"}
 _LONGEST_EPOCH_STRIDE = 50
 
 
@@ -109,16 +111,17 @@ def _position_slots(
     for field in ("step", "epoch"):
         inside = [item.counter(field) for item in group]
         matching = [slot for slot in free if counts_like(columns[slot], inside)]
-        if field not in slots and matching:
+        # A label may belong to a constant, as in `100epochs_ckpt_7`.
+        if matching and not (field in slots and counts_like(columns[slots[field]], inside)):
             slots[field] = matching[-1]
             free.remove(matching[-1])
             evidence = "counter" if evidence == "none" else evidence
     if not slots and free:
         slots = _unlabelled(group, columns, free)
     elif set(slots) == {"epoch"}:
-        for slot in (slot for slot in free if slot > slots["epoch"]):
-            counts_batches = name.numbers[slot].label in ("ba", "batch")
-            if counts_batches or rises_with(columns[slots["epoch"]], columns[slot]):
+        for slot in free:
+            follows = slot > slots["epoch"] and rises_with(columns[slots["epoch"]], columns[slot])
+            if follows or name.numbers[slot].label in ("ba", "batch", "i"):
                 slots["step"] = slot
     if not slots and "time" in kinds:
         return {"time": kinds.index("time")}, "time"
@@ -131,9 +134,7 @@ def _unlabelled(group: list[Item], columns: list[list[float]], free: list[int]) 
     def stands_alone(slot: int) -> bool:
         number = name.numbers[slot]
         glued = name.text[number.start - 1 : number.start].isalpha()
-        return (
-            not glued or number.label in table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE
-        )
+        return not glued or number.label in _TAKE_A_POSITION
 
     # Glued to an unknown word, as in `resnet18`, it takes one network saved twice with its
     # optimizer to show that the number is no part of the name.
@@ -161,21 +162,28 @@ def _field_of(group: list[Item], numbers: list[float]) -> str:
 
 def _is_wildcard(group: list[Item], slot: int, position: list[int]) -> bool:
     """Whether a number may differ within one stream. If not, it tells streams apart."""
-    kind = group[0].name.numbers[slot].kind
-    if kind == "rank":
+    number = group[0].name.numbers[slot]
+    if number.kind == "rank":
         return True
-    if not position or kind not in ("score", "decimal", "time", "tag"):
+    if not position or number.kind in ("identity", "step", "epoch"):
         return False
     texts = [i.name.text[i.name.numbers[slot].start : i.name.numbers[slot].end] for i in group]
+    places = [tuple(item.name.numbers[each].value for each in position) for item in group]
     repeats = 2 * len(set(texts)) <= len(texts)
     all_differ = len(set(texts)) == len(texts) > 2
+    collides = len(set(places)) < len(places)
     follows = slot > position[0]
-    if kind in ("time", "tag"):
+    if number.kind == "score":
+        is_measured = follows or "_" in number.label or group[0].name.text[number.start - 1] == "="
+        return not (repeats and (collides or not is_measured))
+    if number.kind == "decimal":
+        if follows:
+            return not collides or all_differ
+        return all_differ and all(len(set(text) - set("0.e-")) > 1 for text in texts)
+    if number.kind == "tag":
         return follows and all_differ
-    if follows:
-        places = {tuple(item.name.numbers[each].value for each in position) for item in group}
-        collides = len(places) < len(group)
-        return not (collides and (repeats or (kind == "decimal" and not all_differ)))
-    if kind == "score":
-        return not repeats
-    return all_differ and all(len(set(text) - set("0.e-")) > 1 for text in texts)
+    # A clock or a second counter goes up with the position. A date before it may be the run's.
+    pairs = sorted(zip(places, (item.name.numbers[slot].value for item in group), strict=True))
+    keeps_pace = all_differ and not collides and all(a[1] < b[1] for a, b in pairwise(pairs))
+    ticks = number.kind == "time" and is_progression([place[-1] for place in places])
+    return keeps_pace and (follows or ticks)

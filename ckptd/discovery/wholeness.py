@@ -10,12 +10,13 @@ from ckptd.discovery import words as table
 from ckptd.discovery.grouping import ONE_SAVE
 from ckptd.discovery.items import BROKEN, File, Item
 from ckptd.discovery.names import parse
-from ckptd.discovery.scan import EXCLUDED, MTIME
+from ckptd.discovery.scan import EXCLUDED, MTIME, SIZE
 from ckptd.discovery.streams import Position
 from ckptd.paths import basename, relative
 
 # This many saves in a row with the same members are the trainer's new habit, not crashes.
 _NEW_HABIT = 3
+_SLOWEST_SAVE = 20e6  # Bytes a second.
 _SHARD = re.compile(r"(.*)-([0-9]+)-of-([0-9]+)(\.\w+)")
 
 
@@ -32,18 +33,25 @@ class Draft(Struct, gc=False):
     members: list[Member]
     fault: tuple[str, str] | None = None  # An outline's kind or "incomplete", and the cause.
     hold: str | None = None
+    additions: frozenset[str] = frozenset()  # Kinds of member that someone added later.
 
     @property
     def files(self) -> list[File]:
         return [member.file for member in self.members]
 
     @property
+    def own(self) -> list[File]:
+        """The files of weights and optimizers that the trainer wrote."""
+        found = (m.file for m in self.members if m.kind not in self.additions)
+        return [file for file in found if file.outline.weights or file.outline.optimizer]
+
+    @property
     def mtime(self) -> float:
-        return max(item.mtime for item in self.items)
+        return max(file.stamp[MTIME] for file in self.own or self.files) / 1e9
 
     @property
     def networks(self) -> set[str]:
-        return {member.file.outline.keys for member in self.members if member.file.outline.weights}
+        return {file.outline.keys for file in self.own if file.outline.weights}
 
 
 def members_of(item: Item, template: str) -> list[Member]:
@@ -53,7 +61,17 @@ def members_of(item: Item, template: str) -> list[Member]:
 
 
 def judge(drafts: Sequence[Draft]) -> None:
-    """Set each draft's fault and hold."""
+    """Set each draft's additions, fault and hold."""
+    late = [_late_kinds(draft) for draft in drafts]
+    habitual = {
+        m.kind
+        for d, kinds in zip(drafts, late, strict=True)
+        for m in d.members
+        if m.kind not in kinds
+    }
+    for draft, kinds in zip(drafts, late, strict=True):
+        draft.additions = frozenset(kinds - habitual)
+
     whole: list[Draft] = []
     lacking: list[Draft] = []
     for draft in sorted(drafts, key=lambda each: (each.mtime, each.position)):
@@ -72,6 +90,16 @@ def judge(drafts: Sequence[Draft]) -> None:
             whole, lacking = whole + lacking, []
     if any(len(draft.members) > 1 or draft.items[0].is_directory for draft in whole):
         _hold_what_newer_saves_lack(whole)
+
+
+def _late_kinds(draft: Draft) -> set[str]:
+    """Members written so long after a numbered save's first tensors that it had surely ended."""
+    if len(draft.members) == 1 or not draft.position or not draft.own:
+        return set()
+    seconds = ONE_SAVE + sum(file.stamp[SIZE] for file in draft.files) / _SLOWEST_SAVE
+    end = min(file.stamp[MTIME] for file in draft.own) + seconds * 1e9
+    late = (member for member in draft.members if member.file.stamp[MTIME] > end)
+    return {member.kind for member in late if not member.file.outline.optimizer}
 
 
 def _damage(draft: Draft) -> tuple[str, str] | None:
@@ -96,19 +124,14 @@ def _damage(draft: Draft) -> tuple[str, str] | None:
 
 
 def _required(draft: Draft) -> set[str]:
-    """The members that the trainer wrote with the weights, as opposed to later additions."""
+    """The members that a later save must have too."""
     if len(draft.members) == 1:
         return {draft.members[0].kind}
-    saved = max(file.stamp[MTIME] for file in draft.files if file.outline.weights)
     return {
         member.kind
         for member in draft.members
-        if member.file.outline.weights
-        or member.file.outline.optimizer
-        or (
-            member.file.stamp[MTIME] - saved <= ONE_SAVE * 1e9
-            and not parse(basename(member.kind)).has(table.RESULT)
-        )
+        if member.kind not in draft.additions
+        and (member.file.outline.weights or not parse(basename(member.kind)).has(table.RESULT))
     }
 
 
@@ -136,12 +159,18 @@ def _hold_what_newer_saves_lack(whole: list[Draft]) -> None:
     in_newer: set[str] = set()
     for draft in reversed(whole):
         own = kinds(draft)
-        if EXCLUDED in own:
+        if draft.additions and draft.items[0].is_directory:
+            draft.hold = f"{min(draft.additions)} was added to it later"
+        elif EXCLUDED in own:
             draft.hold = f"holds {EXCLUDED}"
         elif draft.items[0].is_directory and own - usual:
             draft.hold = f"holds {min(own - usual)}, which the newest saves do not"
         elif in_newer and own - in_newer:
             draft.hold = f"newest with {min(own - in_newer)}"
         in_newer |= own
-    if len(whole) > 1 and len(whole[-1].members) < len(whole[-2].members):
-        whole[-2].hold = whole[-2].hold or "has more files than the newest save"
+    # Fewer ranks may be a crash as well as a smaller job, until the smaller count has held.
+    counts = [len(draft.own) for draft in whole]
+    if len(counts) < _NEW_HABIT or len(set(counts[-_NEW_HABIT:])) > 1:
+        fullest = max(reversed(whole), key=lambda draft: len(draft.own))
+        if fullest is not whole[-1]:
+            fullest.hold = fullest.hold or "has more files than the newest save"

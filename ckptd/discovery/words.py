@@ -12,22 +12,20 @@ from ckptd.metric_names import (
 # Words that say what the number beside them is.
 STEP = words("""
     step steps globalstep iter iters iteration iterations it itr update updates upd timestep
-    timesteps kimg episode episodes""")
+    timesteps kimg""")
 EPOCH = words("epoch ep e epo")
 RANK = words("rank ranks shard part of tp pp mp dp gpu proc worker consolidated")
 SCORE = LOWER_IS_BETTER | HIGHER_IS_BETTER | words("score metric val valid")
 SCORE_QUALIFIER = VALIDATION | TEST | TRAINING | SCORE | words("best avg mean total")
 IDENTITY = words("""
     fold folds kfold cv split seed seeds sd run trial exp experiment version v ver id job try
-    attempt rep repeat replica member ensemble expert client agent node task stage phase level
+    attempt rep repeat replica member ensemble expert client node task stage phase level
     layer layers block blocks depth width size dim dims hidden heads channels res resolution scale
     x lr wd bs batchsize decay dropout drop alpha beta betas gamma lambda sigma eps noise temp
     temperature sparsity ratio rate k n top shot shots class classes subject patient len length
-    bit bits int fp bf epochs""")
+    bit bits int fp bf epochs qp quality pct percent pruned horizon snr bpp""")
 # A count that is a position only beside an epoch: `e3_s1200` is one, `batch_32` is not.
 COUNT = words("batch batches ba b s i samples tokens")
-# Glued to the end of a number, these make it a size: `7b`, `224px`, `4x`.
-SIZE_UNIT = words("b m x px p bit bits d l shot fold epochs hz khz")
 
 # Words that say what a file is.
 SAVE = words("checkpoint checkpoints ckpt ckpts ckp chkpt chkpnt chk cpt snapshot snap weights")
@@ -35,7 +33,7 @@ GENERIC = SAVE | words("""
     model models net nets network weight params state states dict pytorch torch save saves saved
     global full""")
 NETWORK_ROLE = words("""
-    g gen generator netg d disc discriminator netd do dur mpd msd actor critic policy value q qf
+    g gen generator netg d dis disc discriminator netd do dur mpd msd actor critic policy value q qf
     target encoder enc decoder dec head backbone classifier teacher student a b""")
 MAIN_ROLE = words("g gen generator netg")
 TRAINING_STATE = words("""
@@ -48,7 +46,9 @@ MARKER = BEST | LAST | words("final interrupted")
 RESULT = words("""
     eval evals evaluation result results sample samples pred preds prediction predictions output
     outputs feature features embedding embeddings activation activations logits data dataset cache
-    processed rollout rollouts buffer replay images vis log logs readme notes""")
+    processed rollout rollouts buffer replay images vis log logs readme notes episodes detections
+    confusion bbox segm""")
+HOLDS_RUNS = words("log logs output outputs results")
 NOT_WEIGHTS = words("grad grads gradient gradients mask masks fisher")
 
 CHECKPOINT_SUFFIXES = words(".pt .pth .ckpt .safetensors .th .distcp .pth.tar .pt.tar .ckpt.tar")

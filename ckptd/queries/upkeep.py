@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from ckptd.daemon import pruning
 from ckptd.daemon.ingest import check_new, ingest
+from ckptd.daemon.looking import look_ahead
 from ckptd.daemon.summary import described
 from ckptd.daemon.visit import Visit
-from ckptd.discovery.scopes import may_be_checkpoint
 from ckptd.errors import CkptdError, NoCheckpoint, UsageError
 from ckptd.paths import parent, within
 from ckptd.queries.answering import absolute, site_of
 from ckptd.queries.listing import below_top
-from ckptd.queries.opening import Opened
+from ckptd.queries.opening import Opened, as_one_save
 from ckptd.queries.verifying import with_copy
 from ckptd.records import Record, by_series
 from ckptd.retention import rollback as rolling
@@ -24,6 +24,7 @@ from ckptd.settings import Settings
 from ckptd.store import codec
 
 T = TypeVar("T")
+_DEEPEST_MEMBER = 4
 
 
 class Pruned(NamedTuple):
@@ -43,6 +44,14 @@ def prune(
         raise UsageError("prune needs a keep rule, such as --keep-last 3; nothing was changed")
     site = site_of(directory)._replace(rules=codec.as_stored(dict(rules)))
     opened = Opened(site, writes=False) if dry_run else Opened(site, creates=True, insists=True)
+    if site.top != ".":
+        # A pointer to this run may lie anywhere in the tree.
+        tree = opened.tree
+        look_ahead(
+            tree,
+            [scope for scope, key, known in tree.survey(".") if known.answered != key],
+            always=True,
+        )
     return list(opened.each(lambda visit: _prune(visit, dry_run, empty_trash)))
 
 
@@ -87,8 +96,10 @@ def _at(path: Path, work: Callable[[Visit, list[Record]], T], *, follow: bool = 
     if follow or path.name in ("", ".."):
         path = Path(os.path.realpath(path))
     path = Path(os.path.realpath(path.parent)) / path.name
-    directory = path.parent
-    if not directory.exists() or may_be_checkpoint(directory.name, ()):
+    # A store must not be made inside the checkpoint that holds the path.
+    holders = (each.parent for each in path.parents[:_DEEPEST_MEMBER] if as_one_save(each))
+    directory = next(holders, path.parent)
+    if not directory.exists():
         directory = directory.parent
     opened = Opened(site_of(directory), creates=True, insists=True)
     site = opened.tree.site
@@ -152,6 +163,10 @@ def restore(path: Path) -> list[str]:
         if not (held := visit.trash.holds(record)):
             raise NoCheckpoint(f"{path} is no longer in the trash")
         pruning.bring_back(visit, record)
+        for tied in [r for r in visit.all if r.trashed and r.save.anchors[0] in record.save.ties]:
+            if not any(os.path.lexists(root / anchor) for anchor in tied.save.anchors):
+                held += visit.trash.holds(tied)
+                pruning.bring_back(visit, tied, pinned=False)
         ingest(visit)
         return [str(root / anchor) for anchor in held]
 

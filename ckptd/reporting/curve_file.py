@@ -64,8 +64,8 @@ class _TagIndex:
 class CurveFile:
     """The newest generation in a directory. After an error, make a new CurveFile."""
 
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
+    def __init__(self, directory: Path, within: Path) -> None:
+        self._directory, self._within = directory, within
         self._tags: defaultdict[str, _TagIndex] = defaultdict(_TagIndex)
         self._size = self._live_bytes = 0
         self._sound = True
@@ -147,7 +147,7 @@ class CurveFile:
         path = self._generation(self._number + 1)
         entries = self._replay(EARLIEST_STEP, news)
         first = min([0, *(index.steps[0] for index in self._tags.values() if index.steps)])
-        durable.make_directory(self._directory, mode | (mode & 0o444) >> 2)
+        durable.make_directory(self._directory, mode | (mode & 0o444) >> 2, within=self._within)
         self._tags, self._size, self._live_bytes = defaultdict(_TagIndex), 0, 0
         with durable.replacing(path, mode) as descriptor:
             self._write(descriptor, events.version_record() + events.restart_record(first), entries)

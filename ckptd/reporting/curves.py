@@ -43,7 +43,7 @@ class Curves:
     def _take(self, directory: Path) -> CurveFile:
         """Forget the file while it is written, so that after a failure it is read again."""
         file, _ = self._recent.pop(directory, (None, 0))
-        return file if file and file.is_current() else CurveFile(directory)
+        return file if file and file.is_current() else CurveFile(directory, self._directory.parent)
 
     def _remember(self, directory: Path, file: CurveFile) -> None:
         while (

@@ -21,6 +21,7 @@ WAITING = "waiting for evaluation"
 EARLIER_ATTEMPT = "highest of attempt"
 NO_RULE = "no keep rule"
 CANNOT_RANK = "nothing to rank it by"
+REBUILT = "the catalog was rebuilt; until the next save"
 
 Plan = dict[str, list[str]]
 
@@ -56,6 +57,12 @@ def doomed(records: Iterable[Record], reasons: Plan) -> list[Record]:
     return [record for record in records if record.is_there and record.id not in reasons]
 
 
+def is_past_the_rules(record: Record, reasons: Plan) -> bool:
+    """Whether it stays, if at all, only for a reason that later saves do not wear out."""
+    holds = (CANNOT_RANK, REBUILT, PINNED, record.save.hold)
+    return all(r in holds for r in reasons.get(record.id, ()))
+
+
 def has_reason(record: Record, reasons: Plan, *beginnings: str) -> bool:
     return any(reason.startswith(beginnings) for reason in reasons.get(record.id, ()))
 
@@ -72,25 +79,37 @@ def _by_rules(series: list[Record], policy: Policy, now: float) -> Reasons:
         if order:
             yield order[-1], LATEST if order is healthy else "newest by time"
 
-    ranking = rank([record for record in series if record.is_usable], policy)
+    yield from _best(series, healthy, policy)
+
+
+def _best(series: list[Record], healthy: list[Record], policy: Policy) -> Reasons:
+    settings = policy.settings
     count = settings.keep_best or 1
+    ranking = rank([record for record in series if record.is_usable], policy)
+    ranked = [record for _, record in ranking.ranked] if ranking else []
+    ids = {record.id for record in ranked}
+    rest = [record for record in healthy if record.id not in ids]
     if ranking:
         reason = f"{BEST} {ranking.metric}" if count == 1 else f"{BEST} {count} {ranking.metric}"
-        yield from ((record, reason) for _, record in ranking.ranked[:count])
+        yield from ((record, reason) for record in ranked[:count])
         # A best that survives only as a copy does not stand in for a file of the trainer's.
-        there = [record for _, record in ranking.ranked if record.is_there]
-        outranked = [r for r in there[:count] if all(r is not b for _, b in ranking.ranked[:count])]
-        yield from ((record, f"{reason} of those in place") for record in outranked)
-    elif numbered and (settings.keep_best or settings.best_by):
-        yield from ((record, CANNOT_RANK) for record in healthy)
+        there = [record for record in ranked if record.is_there][:count]
+        yield from ((r, f"{reason} of those in place") for r in there if r not in ranked[:count])
+        if ranking.evaluator:
+            return
+        # A metric that the trainer took up later says nothing of the saves before it.
+        if other := rank(rest, policy):
+            yield from ((record, f"{BEST} {other.metric}") for _, record in other.ranked[:count])
+    mostly_unranked = not ranking or len(rest) > max(2, 2 * len(ranked))
+    if mostly_unranked and series[0].save.position and (settings.keep_best or settings.best_by):
+        yield from ((record, CANNOT_RANK) for record in rest)
 
 
 def _orders(healthy: list[Record]) -> Iterator[list[Record]]:
-    """By position, and also by time where the two disagree among files found at first sight."""
+    """By position, and also by time where the two disagree by more than a burst of copying."""
     yield healthy
-    found = [record for record in healthy if record.first_sight]
-    if (in_time := in_order_of_time(found)) != found:
-        yield in_time + [record for record in healthy if not record.first_sight]
+    if (in_time := in_order_of_time(healthy)) != healthy:
+        yield in_time
 
 
 def _always(series: list[Record], policy: Policy) -> Reasons:
@@ -111,7 +130,7 @@ def _always(series: list[Record], policy: Policy) -> Reasons:
 
     whole = [record for record in present if record.status in WHOLE]
     if whole and all(record.rebuilt for record in whole):
-        yield from ((record, "the catalog was rebuilt; until the next save") for record in whole)
+        yield from ((record, REBUILT) for record in whole)
     if arrived := [record for record in whole if not (record.first_sight or record.rebuilt)]:
         last = max(arrived, key=lambda record: record.ordinal)
         if last is not whole[-1]:
@@ -121,13 +140,23 @@ def _always(series: list[Record], policy: Policy) -> Reasons:
 
 def _tops_of_earlier_attempts(healthy: list[Record]) -> Reasons:
     tops = [list(attempt)[-1] for _, attempt in groupby(healthy, lambda record: record.attempt)]
-    reached: tuple[float, ...] | None = None
-    for top in reversed(tops):
-        # Rerunning into one overwritten name reaches the same position each time.
-        matched = top.position == reached and not top.save.position
-        if reached is not None and top.position >= reached and not matched:
+    for index, top in enumerate(tops[:-1]):
+        if not any(_passes(later, top) for later in tops[index + 1 :]):
             yield top, f"{EARLIER_ATTEMPT} {top.attempt}"
-        reached = max(reached or (), top.position)
+
+
+def _passes(later: Record, top: Record) -> bool:
+    """In every counter, since a smoke test's epochs are short."""
+    if later.position == top.position:
+        # Rerunning into one overwritten name reaches the same position each time.
+        return not top.save.position
+    counters = [
+        *zip(later.position, top.position, strict=False),
+        (later.save.step, top.save.step),
+    ]
+    return bool(later.position) and all(
+        a >= b for a, b in counters if a is not None and b is not None
+    )
 
 
 def _middle_of_nan_stretches(series: list[Record]) -> set[str]:

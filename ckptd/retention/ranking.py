@@ -37,8 +37,8 @@ def rank(candidates: Sequence[Record], policy: Policy) -> Ranking | None:
     """Rank one series, oldest first, or say None if there is nothing to rank it by."""
     settings = policy.settings
     evaluated = [(scores(record, policy), record) for record in candidates]
-    recorded = [(record.save.metrics, record) for record in candidates]
-    names = [settings.best_by] if settings.best_by else _fit_to_rank(candidates)
+    recorded = [(_measured(record), record) for record in candidates]
+    names = [settings.best_by] if settings.best_by else _fit_to_rank(candidates, settings.best_mode)
     choices = [(settings.best_by or VALIDATION_LOSS, policy.evaluator, evaluated)]
     choices += [(name, None, recorded) for name in names]
     for name, evaluator, source in choices:
@@ -54,7 +54,18 @@ def rank(candidates: Sequence[Record], policy: Policy) -> Ranking | None:
     return None
 
 
-def _fit_to_rank(candidates: Sequence[Record]) -> list[str]:
+def _measured(record: Record) -> dict[str, float]:
+    """Lightning puts a zero in the name of a save that comes before the first validation."""
+    is_suspect = record.ordinal == 1 and "=*" in record.save.series
+    return {name: v for name, v in record.save.metrics.items() if v or not is_suspect}
+
+
+def _fit_to_rank(candidates: Sequence[Record], mode: Mode | None) -> list[str]:
+    """The fittest first, but before all those that go the way that the user has said."""
     names = {name for record in candidates for name in record.save.metrics}
-    fit = [(place, len(name), name) for name in names if (place := standing(name)) is not None]
-    return [name for _, _, name in sorted(fit)]
+    fit = [
+        (mode not in (None, direction(name)), place, len(name), name)
+        for name in names
+        if (place := standing(name)) is not None
+    ]
+    return [name for *_, name in sorted(fit)]

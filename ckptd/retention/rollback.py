@@ -6,8 +6,11 @@ from ckptd.records import Record, by_series
 
 
 def after_latest_good(records: Sequence[Record]) -> Iterator[Record]:
-    for series in by_series(r for r in records if r.place == "present").values():
-        good = [record for record in series if record.is_good]
+    """A save that is tied to a bad one is no place to go back to."""
+    present = [record for record in records if record.place == "present"]
+    bad = {anchor for record in present if not record.is_good for anchor in record.save.anchors}
+    for series in by_series(present).values():
+        good = [record for record in series if record.is_good and bad.isdisjoint(record.save.ties)]
         if good and good[-1].save.position:
             yield from (record for record in series if record.order > good[-1].order)
 

@@ -46,5 +46,4 @@ def keep_size(healthy: Sequence[Record], settings: Settings, now: float) -> Reas
             yield record, f"fits {size_text(budget)}"
 
 
-RULE_FIELDS = ("keep_last", "keep_best", "keep_every", "keep_within", "keep_daily", "keep_size")
 RULES: tuple[Rule, ...] = (keep_last, keep_every, keep_within, keep_daily, keep_size)

@@ -11,7 +11,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from ckptd import durable
-from ckptd.errors import Outage
 from ckptd.paths import basename
 from ckptd.records import Policy, Problem, Record
 from ckptd.store import codec, locks, privacy
@@ -75,9 +74,7 @@ class Store:
             privacy.narrow(self.path, mode)
 
     def made(self, directory: Path) -> Path:
-        if not self.path.is_dir():
-            raise Outage(f"{self.path} has vanished")
-        durable.make_directory(directory, privacy.with_search(self.mode))
+        durable.make_directory(directory, privacy.with_search(self.mode), within=self.path)
         return directory
 
     def write(self, path: Path, content: bytes) -> None:

@@ -72,7 +72,7 @@ class Trash:
         taken = []
         for anchor in self.holds(record):
             home = self._store.root / anchor
-            durable.make_directory(home.parent)
+            durable.make_directory(home.parent, within=self._store.root)
             try:
                 durable.move(self.path_of(record, anchor), home)
             except FileExistsError:

@@ -161,3 +161,22 @@ def test_an_outage_forgets_nothing(trainer, tmp_path):
     (tmp_path / "away").rename(trainer.root)
     trainer.steps(200)
     assert trainer.watch(keep_last=1) == step_names(100, 200)
+
+
+def test_short_epochs_do_not_pass_a_finished_model(trainer):
+    finished = trainer.write("epoch=2-step=150000.ckpt")
+    for epoch in range(5):
+        trainer.watch(keep_last=1)
+        trainer.write(f"epoch={epoch}-step={2 * epoch}.ckpt")
+    trainer.watch(keep_last=1)
+    assert finished.exists()
+
+
+def test_an_old_file_that_is_copied_over_itself_begins_nothing(trainer):
+    first, _ = trainer.steps(1, 2)
+    content = first.read_bytes()
+    trainer.watch()
+    for stage in (content[:100], content):
+        trainer.write(first.name, stage)
+        trainer.watch()
+    assert trainer.latest() == "step_2.pt"

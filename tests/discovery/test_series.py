@@ -6,7 +6,9 @@ import os
 import pytest
 import torch
 
-from tests.trees import Trainer, adam, full, weights
+import ckptd
+from ckptd.queries import upkeep
+from tests.trees import Trainer, adam, cut_off, full, trashed, weights
 
 STEPS = (100, 200, 900, 1000, 1100)
 EPOCHS = (7, 8, 9, 10, 11)
@@ -46,6 +48,10 @@ def bare(**_):
         ("epoch={n}.ckpt/checkpoint/mp_rank_00_model_states.pt", EPOCHS, bare),
         ("checkpoint-{n}/global_step{n}/mp_rank_00_model_states.pt", STEPS, bare),
         ("epoch_{n}/model_epoch_{n}.pt", EPOCHS, bare),
+        ("checkpoint-{n}/global_step{n}1/mp_rank_00_model_states.pt", STEPS, bare),
+        ("gpt--val_loss={score}-step={n}-consumed_samples={n}00.0.ckpt", STEPS, bare),
+        ("100epochs_ep100_{n}.pt", EPOCHS, lambda n: full(epoch=n)),
+        ("agent_{n}.pt", STEPS, bare),
     ],
 )
 def test_a_series_keeps_its_two_highest_positions(trainer, template, numbers, content):
@@ -85,6 +91,16 @@ def test_a_series_keeps_its_two_highest_positions(trainer, template, numbers, co
         ("embeddings_step{n}.pt", STEPS, lambda n: {"values": torch.rand(3)}),
         ("rollouts/step_{n}.pt", STEPS, lambda n: {"obs": torch.rand(3), "act": torch.rand(3)}),
         ("probes/step_{n}.pt", STEPS, lambda n: torch.rand(3)),
+        ("model_lr{n}e4.pt", (1, 2, 3, 5), lambda n: full()),
+        ("{n}_fold_checkpoint.pth", (0, 1, 2, 3), lambda n: full()),
+        ("checkpoint_{n}.pth", (1, 2, 3, 4), lambda n: full(epoch=(n * 7) % 5 + 20)),
+        ("denoiser_{n}.pth", (15, 25, 50), bare),
+        ("model_{n}pct.pt", (10, 20, 30, 40), bare),
+        ("agent_{n}.pt", (0, 1, 2, 3), lambda n: full()),
+        ("episode_{n}.pt", (0, 1, 2, 3), lambda n: {"observation.state": torch.rand(3)}),
+        ("{n}/checkpoint.pt", (0, 1, 2), lambda n: full(epoch=n + 1)),
+        ("{n}/model.pt", (1110, 2220, 3330, 4440), lambda n: full(epoch=50)),
+        ("epoch={n}.pt", ("nan", "inf", "1.0e999"), bare),
         ("run_{n}/model.pt", (1, 2, 3, 4), lambda n: full(epoch=n)),
         ("{n}/model.pt", (1, 2, 3, 4), lambda n: full(epoch=50)),
         ("checkpoints/{n}/last.pt", (1000, 2000, 3000, 4000), lambda n: full()),
@@ -112,6 +128,11 @@ SAVES = {
     "json sibling": lambda n: {f"model_{n}.pt": weights(), f"meta_{n}.json": json.dumps({"a": 1})},
     "by extension": lambda n: {f"{n}.model": weights(), f"{n}.optim": adam()},
     "two directories": lambda n: {f"weights/{n}.pt": weights(), f"optimizers/{n}.pt": adam()},
+    "several models in a directory": lambda n: {
+        f"checkpoint-{n}/{name}": weights()
+        for name in ("model.pt", "model_1.pt", "model_2.pt", "custom_checkpoint_0.pkl")
+    },
+    "a directory for each rank": lambda n: {f"mp_rank_0{r}/step={n}.ckpt": full() for r in (0, 1)},
     "hifi-gan": lambda n: {
         f"g_{n:08d}": {"generator": weights()},
         f"do_{n:08d}": {"mpd": weights("d"), "optim_g": adam(), "steps": n},
@@ -126,8 +147,6 @@ def test_the_members_of_a_save_stay_or_go_together(trainer, save):
         trainer.write(f"samples_{step}.pt", torch.rand(3), after=1)
         trainer.write(f"epoch_{step}.png", b"picture", after=1)
     results = {name for name in trainer.files() if name.startswith(("samples", "epoch"))}
-    from ckptd.queries import upkeep
-
     upkeep.pin(trainer.root / next(iter(save(100))))
     assert trainer.watch(keep_last=1) == {*save(100), *save(400), *results}
 
@@ -176,8 +195,6 @@ def test_a_half_overwritten_save_is_not_served(trainer):
     trainer.watch()
     trainer.write("model.pt", weights(fill=2.0))
     trainer.watch()
-    import ckptd
-
     assert ckptd.load(trainer.root)["model"]["body.weight"][0, 0] == 1
     trainer.write("optimizer.pt", adam(), after=1)
     assert ckptd.load(trainer.root)["model"]["body.weight"][0, 0] == 2
@@ -249,6 +266,9 @@ def test_temporary_names_are_not_checkpoints(trainer, name):
         lambda root: (root / "a/best_step").write_text("2"),
         lambda root: (root / "a/state.json").write_text('{"best_path": "step_2.pt"}'),
         lambda root: (root / "chosen.pt").symlink_to("a/step_2.pt"),
+        lambda root: (root / "a/best.pt").symlink_to("/in/a/container/step_2.pt"),
+        lambda root: (root / "a/best.json").write_text('{"best_epoch": 2, "acc": 0.9}'),
+        lambda root: (root / "a/best.txt").write_text("loss 0.25\nfile: step_2.pt\n"),
         lambda root: (root / "best").write_text("a/step_2.pt"),
         lambda root: (root / "a/best.pt").hardlink_to(root / "a/step_2.pt"),
     ],
@@ -271,3 +291,58 @@ def test_a_new_pointer_from_above_counts_in_the_pass_that_finds_it(trainer):
         trainer.steps(step, name="a/step_{}.pt")
     trainer.watch(keep_last=2)
     assert len(os.listdir(trainer.root / "a")) == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "torn"),
+    [
+        ("best.txt", lambda: "step_1.pt", bytes),
+        ("last.pt", lambda: full(best_path="step_1.pt"), cut_off),
+    ],
+)
+def test_a_pointer_holds_while_it_is_being_written_again(trainer, name, content, torn):
+    trainer.steps(1, 2)
+    trainer.write(name, content())
+    trainer.watch(keep_last=1)
+    trainer.write(name, torn())
+    assert "step_1.pt" in trainer.watch(keep_last=1)
+
+
+def test_one_position_saved_twice_with_different_scores_is_two_saves(trainer):
+    for epoch, accuracy in ((1, 0.5), (2, 0.95), (2, 0.65), (3, 0.7), (3, 0.61)):
+        trainer.write(name := f"epoch={epoch}-val_acc={accuracy}.ckpt")
+        trainer.watch(keep_last=1)
+        assert trainer.latest() == name
+    assert trainer.files() == {"epoch=2-val_acc=0.95.ckpt", name}
+
+
+def test_one_missing_sibling_does_not_cost_the_others_their_scores(trainer):
+    for epoch in range(1, 8):
+        score = {f"epoch_{epoch}.json": json.dumps({"val_loss": abs(epoch - 2.1)})}
+        trainer.save({f"epoch_{epoch}.pt": weights()} | (score if epoch != 5 else {}))
+        left = trainer.watch(keep_last=1)
+    assert left == {"epoch_2.pt", "epoch_2.json", "epoch_5.pt", "epoch_7.pt", "epoch_7.json"}
+
+
+def test_the_last_save_with_every_rank_outlasts_crashed_ones(trainer):
+    for step, ranks in ((1, 4), (2, 4), (3, 2), (4, 1)):
+        trainer.save({f"step_{step}/rank_{rank}.pt": full() for rank in range(ranks)})
+        left = trainer.watch(keep_last=1)
+    assert {name.split("/")[0] for name in left} == {"step_2", "step_4"}
+
+
+def test_an_export_into_an_old_directory_keeps_it_and_changes_nothing_else(trainer):
+    for step in (1, 2, 3):
+        trainer.write(f"checkpoint-{step}/model.pt")
+    trainer.watch()
+    trainer.write("checkpoint-1/merged.bin", weights("merged"))
+    assert trainer.latest() == "checkpoint-3"
+    assert len(trainer.watch(keep_last=1)) == 3
+
+
+def test_what_a_lifted_doubt_lets_go_of_stays_in_the_trash(trainer):
+    for index in range(6):
+        trainer.write(f"model_{index}.pt", weights())
+        trainer.watch(keep_last=1)
+    trainer.watch(keep_last=1, pattern=("model_{epoch}.pt",))
+    assert len(trashed(trainer.root)) == 5

@@ -216,3 +216,21 @@ def test_a_wrong_rule_is_refused_before_anything_is_touched(trainer, command, ru
     before = identities(trainer.root.parent)
     assert rule[0] in run(*command, trainer.root, *rule, status=2).stderr
     assert identities(trainer.root.parent) == before
+
+
+def test_a_metric_that_comes_late_does_not_unseat_the_best_before_it(trainer):
+    with_losses(trainer, [0.5, 0.9, 0.6], "val_acc")
+    trainer.write("step_4.pt", full(val_loss=0.3))
+    assert trainer.watch(keep_last=1) == step_names(2, 4)
+
+
+def test_keep_best_does_not_prune_by_a_score_that_few_have(trainer):
+    trainer.steps(1, 2, 3)
+    trainer.write("step_4.pt", full(val_loss=0.3))
+    assert len(trainer.watch(keep_best=1)) == 4
+
+
+def test_a_zero_from_before_the_first_validation_is_not_the_best(trainer):
+    for step, loss in enumerate(("0.00", "0.41", "0.52", "0.63")):
+        trainer.write(f"step={step}-val_loss={loss}.ckpt")
+    assert trainer.watch(keep_last=1) == {"step=1-val_loss=0.41.ckpt", "step=3-val_loss=0.63.ckpt"}
