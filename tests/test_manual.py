@@ -55,7 +55,11 @@ def test_a_pages_examples_run(page, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/systemctl").symlink_to("/bin/false")
     path = os.pathsep.join([str(tmp_path / "bin"), os.path.dirname(CKPTD), os.environ["PATH"]])
-    environment = os.environ | {"PATH": path, "HOME": str(tmp_path)}
+    environment = os.environ | {
+        "PATH": path,
+        "HOME": str(tmp_path),
+        "XDG_RUNTIME_DIR": str(tmp_path),
+    }
     for language, code in BLOCK.findall(page.read_text()):
         if language == "toml":
             (tmp_path / "example.toml").write_text(code)

@@ -6,6 +6,7 @@ import click
 
 from ckptd import api
 from ckptd.cli import reading
+from ckptd.cli.output import show, warn
 from ckptd.cli.progress import Bar, with_progress
 from ckptd.conversion.statuses import label
 from ckptd.errors import UsageError
@@ -49,9 +50,9 @@ def average_command(
 
     requests = with_progress(output, work)
     if len(requests) < (last or best or 0):
-        reading.warn(f"{paths[0]} has only {counted(len(requests), 'checkpoint')} to average")
+        warn(f"warning: {paths[0]} has only {counted(len(requests), 'checkpoint')} to average")
     names = ", ".join(os.path.basename(label(request)) for request in requests)
-    reading.show(f"{output} is the mean of {names}")
+    show(f"{output} is the mean of {names}")
 
 
 def _chosen(paths: tuple[str, ...], last: int | None, best: int | None) -> list[Request]:

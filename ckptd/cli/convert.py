@@ -6,6 +6,7 @@ import click
 
 from ckptd import api
 from ckptd.cli import reading
+from ckptd.cli.output import warn
 from ckptd.cli.progress import Bar, with_progress
 from ckptd.conversion.statuses import label, sentence
 
@@ -52,9 +53,9 @@ def convert_command(
             request, destination, layout=layout, part=part, dtype=dtype, force=force, progress=bar
         )
         if verdict.status != "ok":
-            reading.warn(sentence(label(request), verdict.status, verdict.problem))
+            warn(f"warning: {sentence(label(request), verdict.status, verdict.problem)}")
         for warning in verdict.warnings:
-            reading.warn(f"{label(request)}: {warning}")
+            warn(f"warning: {label(request)}: {warning}")
 
     with_progress(source, work)
     gc.freeze()

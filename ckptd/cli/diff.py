@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from ckptd import api
 from ckptd.cli import reading
+from ckptd.cli.output import json_option, show, show_json
 from ckptd.cli.progress import Bar, with_progress
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     help="Rows to show of each kind.",
 )
 @reading.model_key_option
-@reading.json_option
+@json_option
 def diff_command(first: str, second: str, top: int, model_key: str | None, as_json: bool) -> None:
     """Compare two checkpoints: keys, config, and how far each tensor moved from A to B.
 
@@ -41,18 +43,18 @@ def diff_command(first: str, second: str, top: int, model_key: str | None, as_js
 
     difference = with_progress("comparing", work)
     if as_json:
-        reading.show_json(difference)
+        show_json(msgspec.to_builtins(difference))
         return
     sections = {heading: rows for heading, rows in _sections(difference) if rows}
     if sections.keys() <= {"unchanged"}:
-        reading.show("The weights and the config are identical.")
+        show("The weights and the config are identical.")
         return
     for heading, rows in sections.items():
-        reading.show(f"{heading} ({len(rows):,})")
+        show(f"{heading} ({len(rows):,})")
         for row in rows[:top]:
-            reading.show(f"  {row}")
+            show(f"  {row}")
         if len(rows) > top:
-            reading.show(f"  and {len(rows) - top:,} more")
+            show(f"  and {len(rows) - top:,} more")
 
 
 def _sections(difference: "Difference") -> Iterator[tuple[str, list[str]]]:

@@ -1,6 +1,5 @@
 """`ckptd evaluate`: try an evaluator on one checkpoint, in the foreground."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import click
 
 from ckptd import api, durable
 from ckptd.cli.options import setting_options
+from ckptd.cli.output import json_option, show_json
 from ckptd.config import settings_from
 from ckptd.errors import EvaluatorError, UsageError
 from ckptd.evaluation.trial import evaluate_once
@@ -36,7 +36,7 @@ from ckptd.text import printable, size_text
     type=click.Path(file_okay=False, path_type=Path),
     help="Write the sample images there.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@json_option
 def evaluate_command(path: Path, given: dict[str, Any], images: Path | None, as_json: bool) -> None:
     """Evaluate one checkpoint as `watch` would, and record nothing.
 
@@ -56,7 +56,10 @@ def evaluate_command(path: Path, given: dict[str, Any], images: Path | None, as_
         raise
     if images:
         _write_images(evaluation, images)
-    click.echo(_json_text(evaluation) if as_json else _table_text(evaluation))
+    if as_json:
+        show_json({"metrics": evaluation.scores, "images": list(evaluation.images)})
+    else:
+        click.echo(_table_text(evaluation))
     if unusable := [name for name, score in evaluation.scores.items() if math.isnan(score)]:
         raise EvaluatorError(f"{path}: the evaluator returned NaN for {', '.join(unusable)}")
 
@@ -65,11 +68,6 @@ def _write_images(evaluation: Evaluation, directory: Path) -> None:
     durable.make_directory(directory.absolute())
     for name, png in evaluation.images.items():
         durable.write_bytes(directory / f"{quote(printable(name), safe=' ')}.png", png)
-
-
-def _json_text(evaluation: Evaluation) -> str:
-    metrics = {k: score if math.isfinite(score) else None for k, score in evaluation.scores.items()}
-    return json.dumps({"metrics": metrics, "images": list(evaluation.images)})
 
 
 def _table_text(evaluation: Evaluation) -> str:

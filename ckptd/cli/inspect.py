@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from ckptd import api
 from ckptd.cli import reading
+from ckptd.cli.output import json_option, show, show_json
 from ckptd.cli.progress import with_progress
 from ckptd.conversion.statuses import word
 from ckptd.text import counted, size_text
@@ -22,7 +24,7 @@ _MOST_ROWS = 40
 @click.argument("path", type=reading.PATH)
 @reading.model_key_option
 @reading.ignore_option
-@reading.json_option
+@json_option
 def inspect_command(
     path: str, model_key: str | None, ignore: tuple[str, ...], as_json: bool
 ) -> None:
@@ -38,14 +40,14 @@ def inspect_command(
         path, lambda bar: inspect(reading.as_asked(api.resolve(path), model_key, ignore), bar)
     )
     if as_json:
-        reading.show_json(found)
+        show_json(msgspec.to_builtins(found))
     else:
         for heading, rows in _sections(found):
             shown = rows[:_MOST_ROWS]
             if len(rows) > len(shown):
                 shown.append(f"and {len(rows) - len(shown):,} more; --json has all")
             for index, row in enumerate(shown):
-                reading.show(f"{'' if index else heading:<10}{row}")
+                show(f"{'' if index else heading:<10}{row}")
     sys.exit(1 if found.status == "corrupt" else 0)
 
 

@@ -1,4 +1,4 @@
-"""What the commands on trees share: their arguments, and plain output."""
+"""What commands share: their common arguments, and plain output."""
 
 import json
 import os
@@ -30,4 +30,6 @@ def warn(line: str) -> None:
 
 
 def show_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2, allow_nan=False))
+    """Strict JSON: a number that is not finite becomes null."""
+    strict = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    click.echo(json.dumps(strict, indent=2))

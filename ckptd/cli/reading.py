@@ -1,26 +1,9 @@
-"""The options and the output that the commands on single checkpoints have in common."""
-
-import json
+"""The options that the commands on single checkpoints have in common."""
 
 import click
 import msgspec
 
 from ckptd.findings import Request
-from ckptd.text import printable
-
-
-def warn(text: str) -> None:
-    click.echo(f"ckptd: warning: {printable(text)}", err=True)
-
-
-def show(text: str = "") -> None:
-    click.echo(printable(text))
-
-
-def show_json(value: object) -> None:
-    """Strict JSON: a number that is not finite becomes null."""
-    strict = json.loads(json.dumps(msgspec.to_builtins(value)), parse_constant=lambda _: None)
-    click.echo(json.dumps(strict, indent=2))
 
 
 def as_asked(request: Request, model_key: str | None, ignore: tuple[str, ...] = ()) -> Request:
@@ -43,5 +26,4 @@ ignore_option = click.option(
     help="Tensors that may hold NaN or Inf. Repeatable.",
 )
 force_option = click.option("--force", is_flag=True, help="Overwrite an existing output.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 PATH = click.Path(readable=False)

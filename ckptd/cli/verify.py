@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from ckptd.cli import reading
+from ckptd.cli.output import json_option, show, show_json
 from ckptd.cli.progress import Bar, with_progress
 from ckptd.conversion.jobs import check
 from ckptd.conversion.statuses import label, sentence
@@ -20,7 +21,7 @@ from ckptd.text import counted
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=reading.PATH)
 @reading.ignore_option
 @reading.model_key_option
-@reading.json_option
+@json_option
 def verify_command(
     paths: tuple[str, ...], ignore: tuple[str, ...], model_key: str | None, as_json: bool
 ) -> None:
@@ -41,15 +42,13 @@ def verify_command(
         lacking = lack and verdict.status == "ok"
         verdicts.append(Verdict(status="truncated", problem=lack) if lacking else verdict)
         if not as_json:
-            reading.show(_line(request, verdicts[-1]))
+            show(_line(request, verdicts[-1]))
     bad = sum(verdict.status != "ok" for verdict in verdicts)
     if as_json:
         pairs = zip(requests, verdicts, strict=True)
-        reading.show_json(
-            [{"files": [*r.files.values()], **msgspec.to_builtins(v)} for r, v in pairs]
-        )
+        show_json([{"files": [*r.files.values()], **msgspec.to_builtins(v)} for r, v in pairs])
     elif len(requests) > 1:
-        reading.show(f"{counted(len(requests), 'checkpoint')}, {bad or 'none'} bad")
+        show(f"{counted(len(requests), 'checkpoint')}, {bad or 'none'} bad")
     sys.exit(1 if bad else 0)
 
 

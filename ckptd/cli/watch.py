@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,12 @@ import click
 from ckptd import config
 from ckptd.cli.options import setting_options
 from ckptd.cli.output import PATH
-from ckptd.errors import UsageError
+from ckptd.config_file import default_path
+from ckptd.errors import ConfigError, UsageError
+from ckptd.settings import Settings
 from ckptd.store.site import locate
+
+Roots = dict[Path, Settings]
 
 
 class _JournalFormat(logging.Formatter):
@@ -65,6 +70,16 @@ def watch_command(
             raise UsageError(
                 f"{directory} {'is not a directory' if directory.exists() else 'does not exist'}"
             )
+    try:
+        _run(roots, configured, once)
+    except UsageError as error:
+        # Only an alert's receiver is found to be wrong this late.
+        if given.keys() & {"notify", "on_event"}:
+            raise
+        raise ConfigError(f"{config_file or default_path()}: {error}") from None
+
+
+def _run(roots: Roots, configured: Callable[[], Roots], once: bool) -> None:
     if once:
         from ckptd.daemon.once import run_once
 

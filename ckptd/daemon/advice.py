@@ -27,8 +27,9 @@ def advise(tree: Tree, conditions: Conditions) -> None:
         records = codec.typed(list(tree.catalog.records(scope)), list[Record])
         going = doomed(records, plan(records, trial, Pointers(), tree.clock()))
         sizes += [record.save.size for record in going if record.place == "present"]
+    freed = f"about {size_text(sum(sizes))} ({counted(len(sizes), 'checkpoint')})"
     message = (
         f"no keep rule, so no file in {tree.site.directory} is removed; --keep-last {_SUGGESTED}"
-        f" would free about {size_text(sum(sizes))} ({counted(len(sizes), 'checkpoint')})"
+        f" would free {freed if sizes else 'nothing yet'}"
     )
     conditions.set(Problem(_KEY, "notice", message))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -38,15 +38,17 @@ class Look:
 
     def __init__(self, tree: Tree, scope: str) -> None:
         self._tree, self._scope = tree, scope
-        self._known = {
-            path: codec.typed(body, _Known) for path, body in tree.catalog.outlines(scope)
-        }
         self._changed: set[str] = set()
         self.listing: Listing = {}
         self.outlines: dict[str, Outline] = {}
         self.saves: list[Save] = []
         self.pointers: list[Pointer] = []
         self.problems: list[Problem] = []
+
+    @cached_property
+    def _known(self) -> dict[str, _Known]:
+        stored = self._tree.catalog.outlines(self._scope)
+        return {path: codec.typed(body, _Known) for path, body in stored}
 
     def take(self, listing: Listing, remembered: Iterable[str] = ()) -> None:
         settings = self._tree.policy_for(self._scope).settings

@@ -132,7 +132,7 @@ class Scoring:
     def _store(
         self, tree: Tree, scope: str, was: Record, score: Score, evaluation: Evaluation
     ) -> None:
-        with visiting(tree, scope) as visit:
+        with visiting(tree, scope, only=was.id) as visit:
             record = visit.records.get(was.id)
             if not record or record.digest != was.digest:
                 return
@@ -143,7 +143,6 @@ class Scoring:
                 ]
                 plotting.add(visit, self._hold.curves, plotting.curve_of(record), points)
             visit.update(replace(record, score=score, plotted=record.plotted and bool(score.error)))
-            share_scores(visit)
             visit.commit()
 
     def _note(self, record: Record, score: Score, key: object) -> None:
@@ -189,7 +188,7 @@ def share_scores(visit: Visit) -> None:
 
 def _prepared(tree: Tree, scope: str, record_id: str) -> tuple[Record, Path] | None:
     """A record that still waits, and its copy, which stays for as long as it does."""
-    with visiting(tree, scope) as visit:
+    with visiting(tree, scope, only=record_id) as visit:
         record = visit.records.get(record_id)
         if not record or not is_waiting(record, visit.policy):
             return None

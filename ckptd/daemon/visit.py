@@ -37,7 +37,9 @@ class State(Struct, omit_defaults=True):
 
 
 class Visit:
-    def __init__(self, tree: Tree, scope: str) -> None:
+    """With `only`, it holds that one record, and is good for a commit but not for a plan."""
+
+    def __init__(self, tree: Tree, scope: str, only: str | None = None) -> None:
         self.tree, self.scope = tree, scope
         self.policy = tree.policy_for(scope)
         self.store = tree.writable
@@ -53,8 +55,9 @@ class Visit:
         self.state = codec.typed(state or {}, State)
         self._stored: dict[str, tuple[Record, bool]] = {}
         self.records: dict[str, Record] = {}
-        self.recall(tree.catalog.records(scope), archived=False)
-        self.is_rebuilt = not self._known and self._seed()
+        catalog = tree.catalog
+        self.recall(catalog.record(scope, only) if only else catalog.records(scope), archived=False)
+        self.is_rebuilt = not self._known and not only and self._seed()
         self._forget_missing_copies()
 
     @property
@@ -189,6 +192,8 @@ def _irreplaceable(records: list[Record], reasons: Plan) -> list[Record]:
 
 
 @contextmanager
-def visiting(tree: Tree, scope: str, *, wait: bool = True) -> Iterator[Visit]:
+def visiting(
+    tree: Tree, scope: str, *, wait: bool = True, only: str | None = None
+) -> Iterator[Visit]:
     with tree.writable.locked(scope, wait=wait) if tree.writable else nullcontext():
-        yield Visit(tree, scope)
+        yield Visit(tree, scope, only)

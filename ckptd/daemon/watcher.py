@@ -37,6 +37,7 @@ _FAILED = "failed "
 _RETRY_SECONDS = 5.0
 _SPACE_SECONDS = 1.0
 _BACKLOG_SECONDS = 1.0
+_SHARE_OF_PASSES = 10
 
 
 class Watcher:
@@ -76,6 +77,7 @@ class Watcher:
                 self._after_scoring,
                 live=live,
             )
+        self._pass_seconds = 0.0
         self._is_stopping = False
         self._was_refused = False
         self._failed = False
@@ -180,7 +182,9 @@ class Watcher:
             with visiting(tree, scope) as visit:
                 return tend(visit, curves, self._announcer)
 
+        started = time.thread_time()
         outcome = tree.mending(one_pass)
+        self._pass_seconds = time.thread_time() - started
         if self._scoring:
             self._scoring.queue(scope, outcome.waiting, outcome.latest)
         if outcome.due is not None:
@@ -214,7 +218,8 @@ class Watcher:
         if scope is None:
             self.rescan(thorough=True)
             return
-        delay = _BACKLOG_SECONDS if self.agenda.backlog("score") > 1 else 0.0
+        pause = max(_BACKLOG_SECONDS, _SHARE_OF_PASSES * self._pass_seconds)
+        delay = pause if self.agenda.backlog("score") > 1 else 0.0
         self._add("tend", scope, partial(self._tend, scope), delay=delay, owed=True)
 
     def _add(
