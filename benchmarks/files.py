@@ -78,8 +78,8 @@ def convert_formats(scratch: Path) -> Iterator[Row]:
 
 def convert_on_disk(scratch: Path) -> Iterator[Row]:
     source = inputs.write(inputs.adam_checkpoint(LARGE, 100), scratch / "source.pth")
-    yield _convert("3 GB float32 Adam, disk, cold", source, cold=True, rounds=1, peer=False)
-    yield _convert("3 GB float32 Adam, disk, warm", source, rounds=2)
+    yield _convert("3 GB float32 Adam, disk, cold", source, cold=True, rounds=4, peer=False)
+    yield _convert("3 GB float32 Adam, disk, warm", source, rounds=3)
 
 
 def convert_small_tensors(scratch: Path) -> Iterator[Row]:

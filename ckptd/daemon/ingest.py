@@ -15,6 +15,8 @@ from ckptd.retention import copies
 from ckptd.retention.plan import LATEST, doomed, has_reason
 from ckptd.store.heirlooms import inheriting
 
+_DELIVERED = 3600.0
+
 
 def ingest(visit: Visit) -> None:
     """Record what is there. Only a save that replaces a known one is read in full."""
@@ -62,6 +64,8 @@ def _forget_verdicts_under_other_settings(visit: Visit) -> None:
 
 def _changed(visit: Visit, save: Save, earlier: Sequence[Record], room: Room) -> Record:
     record = reconcile.new_record(save, visit.now)
+    # A live daemon sees a trainer's saves at once. An old file was moved here, perhaps for good.
+    record = replace(record, bulk=visit.policy.live and visit.now - save.mtime > _DELIVERED)
     if not save.fault and (stale := reconcile.is_half_overwritten(save, earlier)):
         problem = f"{basename(stale)} is still that of the save before"
         record = replace(record, status="incomplete", problem=problem, mixed=True)

@@ -95,12 +95,25 @@ def trash(visit: Visit, records: Sequence[Record]) -> list[Record]:
         return []
     visit.update(*(replace(r, place="pruned", trashed=Trashed(visit.now, "in")) for r in records))
     visit.publish(answered=None)
-    finish_moves(visit)
+    _move(visit)
     return [visit.records[record.id] for record in records if visit.records[record.id].trashed]
 
 
 def finish_moves(visit: Visit) -> None:
-    """Complete the moves into and out of the trash that have been decided on."""
+    """Complete the moves that a kill cut short. A prune that had not begun is planned anew."""
+    for record in visit.all:
+        if (
+            record.trashed
+            and record.trashed.moving == "in"
+            and visit.trash
+            and not visit.trash.holds(record)
+        ):
+            purge(visit, [record])
+            visit.update(replace(record, place="present", trashed=None))
+    _move(visit)
+
+
+def _move(visit: Visit) -> None:
     moving = [r for r in visit.all if r.trashed and r.trashed.moving]
     if not moving or not visit.store:
         return

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ckptd.daemon.looking import Look
 from ckptd.daemon.summary import answers_of, usage_of
 from ckptd.daemon.tree import Tree
+from ckptd.errors import CatalogLost
 from ckptd.records import Pointer, Problem, Record, Trashed, by_series
 from ckptd.retention import plan as planning
 from ckptd.retention.aging import still_needed
@@ -70,6 +71,8 @@ class Visit:
 
     def recall(self, bodies: Iterable[Any], *, archived: bool) -> None:
         for record in (codec.typed(body, Record) for body in bodies):
+            if self.store and not codec.is_confined(record):
+                raise CatalogLost("the catalog holds a path that leaves its tree")
             if record.id not in self._stored:
                 self.records[record.id] = record
                 self._stored[record.id] = record, archived

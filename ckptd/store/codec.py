@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ckptd.errors import CatalogLost
+from ckptd.records import Record
 
 T = TypeVar("T")
 
@@ -20,6 +21,24 @@ def typed(body: Any, kind: type[T]) -> T:
         return msgspec.convert(body, kind)
     except msgspec.ValidationError as error:
         raise CatalogLost(f"the catalog holds a damaged row ({error})") from None
+
+
+def is_confined(record: Record) -> bool:
+    """A store may have come with a downloaded tree, and must not reach out of it."""
+    save = record.save
+    paths = (
+        *save.anchors,
+        *save.files,
+        save.original,
+        save.run,
+        record.copy.path if record.copy else ".",
+    )
+    return (
+        record.id.isalnum()
+        and bool(save.anchors and save.files)
+        and "." not in save.anchors
+        and not any(path.startswith("/") or ".." in path.split("/") for path in paths)
+    )
 
 
 def encoded(value: Any) -> bytes:

@@ -48,4 +48,5 @@ def narrow(store: Path, mode: int) -> None:
         if parts[:1] != ("trash",) or len(parts) < 3:
             for path in (*(os.path.join(directory, name) for name in files), directory):
                 with suppress(FileNotFoundError):
-                    os.chmod(path, stat.S_IMODE(os.lstat(path).st_mode) & ~denied)
+                    if not os.path.islink(path):
+                        os.chmod(path, stat.S_IMODE(os.lstat(path).st_mode) & ~denied)

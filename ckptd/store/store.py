@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ckptd import durable
+from ckptd.errors import StoreError
 from ckptd.paths import basename
 from ckptd.records import Policy, Problem, Record
 from ckptd.store import codec, locks, privacy
@@ -111,6 +112,10 @@ class Store:
         return copy.with_suffix(_ORIGINAL) / name
 
     def locked(self, scope: str, *, wait: bool = True) -> AbstractContextManager[None]:
+        own = (self.copies(scope), self.trash(scope), self._ledger(scope).parent)
+        for path in (*own, *(each.parent for each in own), self.tensorboard):
+            if path.is_symlink():
+                raise StoreError(f"{path} is a symlink, so the store is refused; remove the link")
         folder = self.made(self._ledger(scope).parent)
         return locks.exclusively(folder / "lock", self.mode, wait=wait)
 
@@ -132,7 +137,9 @@ class Store:
     def ledger(self, scope: str) -> list[Record] | None:
         """None for a scope that the store has never known."""
         found = codec.read(self._ledger(scope), Ledger)
-        return found.records if found else [] if os.path.exists(self._ledger(scope)) else None
+        if found is None:
+            return [] if os.path.exists(self._ledger(scope)) else None
+        return list(filter(codec.is_confined, found.records))
 
     def write_ledger(self, scope: str, records: list[Record]) -> None:
         self.write(self._ledger(scope), codec.encoded(Ledger(scope, records)))

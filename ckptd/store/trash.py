@@ -35,7 +35,7 @@ class Trash:
     def manifests(self) -> Iterator[Record]:
         with suppress(PermissionError):
             found = (codec.read(path, Record) for path in sorted(self._directory.glob("*.json")))
-            yield from filter(None, found)
+            yield from filter(codec.is_confined, filter(None, found))
 
     def write_manifest(self, record: Record) -> None:
         self._store.write(self._manifest(record), codec.encoded(record))

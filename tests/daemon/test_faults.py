@@ -14,8 +14,10 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ckptd
+from ckptd.errors import Stopping
 from ckptd.store.catalog import Catalog
 from ckptd.store.store import Store
+from ckptd.store.trash import Trash
 from tests.trees import Trainer, adam, full, one_pass, step_names, store_of, trashed, weights
 
 WRITES = [
@@ -188,3 +190,17 @@ def test_a_file_that_is_overwritten_after_the_plan_is_not_pruned(trainer, monkey
         patch.setattr(Catalog, "commit", overwriting)
         assert trainer.watch(keep_last=2) == step_names(1, 2, 3)
     assert trainer.latest() == "step_1.pt"
+
+
+def test_a_prune_that_was_decided_but_not_begun_is_planned_anew(trainer, monkeypatch):
+    _, newest = trainer.steps(1, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Trash, "move_in", lambda *_: _raise(Stopping()))
+        trainer.watch(keep_last=1)
+    newest.unlink()
+    assert trainer.latest() == "step_1.pt"
+    assert trainer.watch(keep_last=1) == step_names(1)
+
+
+def _raise(error):
+    raise error

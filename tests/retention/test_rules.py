@@ -7,7 +7,7 @@ import torch
 
 import ckptd
 from tests.running import ckptd as run
-from tests.running import ckptd_json
+from tests.running import ckptd_json, daemon, wait_for
 from tests.trees import (
     DAY,
     HOUR,
@@ -234,3 +234,17 @@ def test_a_zero_from_before_the_first_validation_is_not_the_best(trainer):
     for step, loss in enumerate(("0.00", "0.41", "0.52", "0.63")):
         trainer.write(f"step={step}-val_loss={loss}.ckpt")
     assert trainer.watch(keep_last=1) == {"step=1-val_loss=0.41.ckpt", "step=3-val_loss=0.63.ckpt"}
+
+
+def test_an_old_run_that_is_moved_in_file_by_file_stays_in_the_trash(trainer, tmp_path):
+    old = Trainer(tmp_path / "old").steps(1, 2, 3, 4, 5, 6)
+    with daemon(tmp_path / "log", trainer.root, "--keep-last", 1):
+        for path in old:
+            path.rename(trainer.root / path.name)
+            wait_for(
+                lambda path=path: (
+                    trainer.files() == {path.name}
+                    and b"%b is good" % path.name.encode() in (tmp_path / "log").read_bytes()
+                )
+            )
+    assert set(trashed(trainer.root)) == step_names(1, 2, 3, 4, 5)

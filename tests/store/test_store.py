@@ -175,3 +175,19 @@ def test_a_query_on_one_checkpoints_directory_adds_nothing_among_its_siblings(tr
         trainer.watch()
     assert ckptd.load(ckptd.latest(trainer.root / "checkpoints/checkpoint_1"))["step"] == 1
     assert sorted(os.listdir(trainer.root / "checkpoints")) == ["checkpoint_1", "checkpoint_2"]
+
+
+def test_a_store_that_came_with_a_download_reaches_nothing_outside_its_tree(trainer, tmp_path):
+    outside = Trainer(tmp_path / "outside")
+    outside.steps(1)
+    trainer.steps(1, 2)
+    trainer.watch(keep_last=1)
+    store = store_of(trainer.root)
+    with sqlite3.connect(store / "catalog.sqlite") as catalog:
+        catalog.execute("UPDATE records SET body = json_set(body, '$.id', '../../../outside')")
+    trainer.watch(keep_last=1, trash_for=0.0)
+    (copies,) = store.glob("copies/*")
+    shutil.rmtree(copies)
+    copies.symlink_to(outside.root)
+    assert "is a symlink" in run("watch", trainer.root, "--once", status=1).stderr
+    assert outside.files() == step_names(1)
