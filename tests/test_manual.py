@@ -43,7 +43,7 @@ def train(directory):
 
 def ending(script):
     """The same commands, but with `watch` doing one pass."""
-    return re.sub(r"ckptd watch (?!.*--once)", "ckptd watch --once ", script)
+    return re.sub(r"ckptd watch (?![^#\n]*--once)", "ckptd watch --once ", script)
 
 
 @pytest.mark.parametrize(
