@@ -1,12 +1,19 @@
 """The `ckptd` command: finds each subcommand late, and turns errors into one line."""
 
 import sys
+import time
+from functools import partial
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from ckptd.errors import CkptdError
+from ckptd.progress import meter
 from ckptd.text import cause, printable
+
+if TYPE_CHECKING:
+    from ckptd.cli.progress import Bar
 
 # A subcommand's module is imported only when it runs, which keeps `latest` quick.
 MODULE_OF = {
@@ -55,7 +62,14 @@ def ckptd() -> None:
     """
 
 
+def _bar(since: float, description: str) -> "Bar":
+    from ckptd.cli.progress import Bar
+
+    return Bar(description, since)
+
+
 def main() -> None:
+    meter.set(partial(_bar, time.monotonic()))
     try:
         ckptd(prog_name="ckptd")
     except (CkptdError, OSError) as error:

@@ -22,9 +22,9 @@ _READS = 3
 class Bar:
     """A progress callback that draws on stderr, at a terminal, once the work proves long."""
 
-    def __init__(self, description: str) -> None:
+    def __init__(self, description: str, since: float | None = None) -> None:
         self._description = printable(description)
-        self._due = time.monotonic() + _QUIET_SECONDS if sys.stderr.isatty() else None
+        self._due = (since or time.monotonic()) + _QUIET_SECONDS if sys.stderr.isatty() else None
         self._lock = threading.Lock()
         self._display: Any = None
 

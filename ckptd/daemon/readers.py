@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ckptd import durable
 from ckptd.conversion import jobs
+from ckptd.conversion.statuses import label
 from ckptd.errors import Stopping, WorkerError
 from ckptd.findings import Outline, Recorded, Request, Verdict
+from ckptd.progress import meter
 
 if TYPE_CHECKING:
     from ckptd.workers.cluster import DaskExecutor
@@ -32,7 +34,8 @@ class Reader:
         return _outlines(paths, model_key)
 
     def check(self, request: Request, size: int) -> Verdict:
-        return jobs.check(request)
+        with meter.get()(label(request)) as progress:
+            return jobs.check(request, progress)
 
     def recorded(self, path: str) -> Recorded:
         return jobs.recorded(path)

@@ -14,7 +14,9 @@ from ckptd.daemon.looking import Look
 from ckptd.daemon.readers import Reader
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import Visit
-from ckptd.errors import NoCheckpoint, Truncated
+from ckptd.discovery.scan import ignored_as
+from ckptd.discovery.words import BUNDLE_WEIGHTS
+from ckptd.errors import NoCheckpoint, NothingSaved, Truncated
 from ckptd.findings import Request
 from ckptd.paths import within
 from ckptd.queries.answering import Question, answer, site_of
@@ -31,7 +33,14 @@ def request_for_directory(directory: Path) -> Request:
         if save.fault and save.fault[0] == "incomplete":
             raise Truncated(f"{directory} is incomplete: {save.fault[1]}")
         return request_for(save, directory.parent, Settings())
-    found = answer(directory, Question("latest", "either")).checkpoint
+    try:
+        found = answer(directory, Question("latest", "either")).checkpoint
+    except NothingSaved:
+        # A model hub's cache holds only links. They are followed because the user named it.
+        links = [p for p in sorted(directory.glob("[!.]*")) if p.is_symlink() and p.is_file()]
+        if not any(path.name.startswith(BUNDLE_WEIGHTS) for path in links):
+            raise
+        return Request(files={p.name: str(p) for p in links if ignored_as(p.name) is None})
     request = request_for_checkpoint(
         found | {"path": found["path"] if found["overwritten"] else None}
     )
