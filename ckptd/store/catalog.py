@@ -75,7 +75,7 @@ class Catalog:
         try:
             with (
                 self._lock,
-                closing(sqlite3.connect(address, _BUSY_SECONDS, uri=True)) as connection,
+                closing(sqlite3.connect(address, timeout=_BUSY_SECONDS, uri=True)) as connection,
             ):
                 (version,) = connection.execute("PRAGMA user_version").fetchone()
                 if version > VERSION:
