@@ -67,10 +67,14 @@ class Copy(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Trashed(Struct, frozen=True, omit_defaults=True, gc=False):
-    """When a save went to the trash. `moving` is set while its files are on their way."""
+    """When a save went to the trash. `moving` is set while its files are on their way.
+
+    `term` is a time there that was asked for by hand, which a daemon's own does not shorten.
+    """
 
     at: float
     moving: Literal["in", "out"] | None = None
+    term: float = 0.0
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):

@@ -11,7 +11,9 @@ from ckptd.cli.options import RULES, setting_options
 from ckptd.cli.output import PATH, json_option, show, show_json, show_styled, warn
 from ckptd.cli.tables import table_lines
 from ckptd.errors import CkptdError
-from ckptd.queries import upkeep
+from ckptd.queries import by_path
+from ckptd.queries.prune import prune
+from ckptd.queries.rollback import rollback
 from ckptd.text import cause, counted, size_text
 
 paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
@@ -32,7 +34,7 @@ def prune_command(
     Example:
       ckptd prune runs --keep-last 3 --dry-run
     """
-    parts = upkeep.prune(directory, given, dry_run=dry_run, empty_trash=empty_trash)
+    parts = prune(directory, given, dry_run=dry_run, empty_trash=empty_trash)
     checkpoints = [checkpoint for part in parts for checkpoint in part.checkpoints]
     for problem in (problem for part in parts for problem in part.problems):
         warn(problem)
@@ -89,7 +91,7 @@ def restore_command(paths: tuple[Path, ...]) -> None:
     def act(path: Path) -> str:
         if str(path.resolve()) in restored:
             return f"{path} came back with the rest of its save"
-        restored.update(files := upkeep.restore(path))
+        restored.update(files := by_path.restore(path))
         return f"restored and pinned {', '.join(files)}"
 
     _for_each(paths, act)
@@ -104,7 +106,7 @@ def pin_command(paths: tuple[Path, ...]) -> None:
     Example:
       ckptd pin runs/vae/weights_3.pth
     """
-    _for_each(paths, lambda path: f"pinned {upkeep.pin(path)}")
+    _for_each(paths, lambda path: f"pinned {by_path.pin(path)}")
 
 
 @click.command("unpin")
@@ -117,7 +119,7 @@ def unpin_command(paths: tuple[Path, ...]) -> None:
       ckptd unpin runs/vae/weights_3.pth
     """
     _for_each(
-        paths, lambda path: f"unpinned {path}" if upkeep.unpin(path) else f"{path} was not pinned"
+        paths, lambda path: f"unpinned {path}" if by_path.unpin(path) else f"{path} was not pinned"
     )
 
 
@@ -131,7 +133,7 @@ def rollback_command(run: Path, to: Path | None) -> None:
     Example:
       ckptd rollback runs/vae --to runs/vae/weights_4.pth
     """
-    trashed, notes = upkeep.rollback(run, to)
+    trashed, notes = rollback(run, to)
     for path in trashed:
         show(f"moved {path} to the trash")
     if not trashed:

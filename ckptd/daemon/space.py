@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ckptd.daemon import pruning
+from ckptd.daemon import moves, pruning
 from ckptd.daemon.announcing import say
 from ckptd.daemon.ingest import ingest, sweep_copies
 from ckptd.daemon.summary import Usage, total
@@ -118,15 +118,15 @@ def _purge_oldest(visit: Visit, needed: int) -> int:
     if not trashed:
         return 0
     oldest = min(trashed, key=_trashed_at)
-    pruning.purge(visit, [oldest])
+    moves.purge(visit, [oldest])
     say(f"space is short: purged {oldest.path} from the trash")
     return oldest.save.size
 
 
 def _release_unscored(visit: Visit, needed: int) -> int:
     victims = sorted(pruning.to_prune(visit, holds=False), key=lambda record: record.save.mtime)
-    trashed = pruning.trash(visit, list(_enough(victims, lambda r: r.save.size, needed)))
-    pruning.purge(visit, trashed)
+    trashed = moves.trash(visit, list(_enough(victims, lambda r: r.save.size, needed)))
+    moves.purge(visit, trashed)
     for record in trashed:
         say(f"space is short: removed {record.path} before it was evaluated")
     return sum(record.save.size for record in trashed)

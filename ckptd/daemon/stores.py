@@ -12,7 +12,7 @@ from ckptd import durable
 from ckptd.daemon.announcing import say
 from ckptd.daemon.ingest import ingest
 from ckptd.daemon.looking import Look, sources_of
-from ckptd.daemon.pruning import finish_moves
+from ckptd.daemon.moves import finish_moves
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import Visit, visiting
 from ckptd.errors import AlreadyWatched, StoreError

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from ckptd.daemon import ingest, pruning
+from ckptd.daemon import ingest, moves, pruning
 from ckptd.daemon.announcing import Announcer, log_arrivals, log_pruned
 from ckptd.daemon.plotting import plot
 from ckptd.daemon.problems import next_look, problems_in
@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 
 def tend(visit: Visit, curves: Curves, announcer: Announcer) -> Outcome:
     started = time.monotonic()
-    pruning.finish_moves(visit)
+    moves.finish_moves(visit)
     ingest.ingest(visit)
     seconds = max(_SLICE_SECONDS, _SLICES_OVERHEAD * (time.monotonic() - started))
     ingest.check_new(visit, copy=True, seconds=seconds)
@@ -45,7 +45,7 @@ def tend(visit: Visit, curves: Curves, announcer: Announcer) -> Outcome:
         plot(visit, curves)
     with visit.tolerating():
         log_pruned(pruning.prune(visit))
-    pruning.purge_expired(visit)
+    moves.purge_expired(visit)
     has_copies = ingest.make_copies(visit)
     ingest.thin_copies(visit)
     return _conclude(visit, announcer, has_copies)

@@ -1,9 +1,6 @@
 """One watched root: finds the scopes that changed, and has each tended and evaluated."""
 
-import errno
-import logging
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -17,24 +14,19 @@ from ckptd.daemon.looking import look_ahead
 from ckptd.daemon.readers import WORKERS, Reader, WorkerReader
 from ckptd.daemon.scoring import Scoring, clear_evaluator_conditions
 from ckptd.daemon.summary import total
+from ckptd.daemon.tasks import Tasks
 from ckptd.daemon.tending import Outcome, tend
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import visiting
 from ckptd.discovery.scan import is_visible
-from ckptd.errors import CkptdError, Stopping
 from ckptd.evaluation.scorer import Scorer
 from ckptd.paths import join
 from ckptd.records import Problem
 from ckptd.reporting.alerts import Alerts
 from ckptd.settings import Settings
-from ckptd.text import cause
 from ckptd.workers.cluster import connect
 
-log = logging.getLogger("ckptd")
-
 _OUTAGE = "outage"
-_FAILED = "failed "
-_RETRY_SECONDS = 5.0
 _SPACE_SECONDS = 1.0
 _BACKLOG_SECONDS = 3.0
 _SHARE_OF_PASSES = 10
@@ -67,27 +59,26 @@ class Watcher:
                 "score": lambda: self._scoring.scorer.capacity if self._scoring else 0,
             }
         )
+        self._tasks = Tasks(self.agenda, self.conditions, self._after_refused_write, live=live)
         if settings.evaluates:
             scorer = Scorer(settings, self._cluster)
             self._scoring = Scoring(
                 scorer,
                 self._hold,
                 self.conditions,
-                self._add_scoring,
+                partial(self._tasks.add, "score"),
                 self._after_scoring,
                 live=live,
             )
         self._pass_seconds = 0.0
-        self._is_stopping = False
         self._was_refused = False
-        self._failed = False
 
     def start(self) -> None:
         """Take the tree. Raises AlreadyWatched or StoreError."""
         try:
             self._tree()
         except OSError as error:
-            self._fail("start", error)
+            self._tasks.fail("survey", None, error)
         if not self._scoring:
             clear_evaluator_conditions(self.conditions)
 
@@ -95,15 +86,17 @@ class Watcher:
     def has_failed(self) -> bool:
         """Whether ckptd could not do its own work, as opposed to having met bad checkpoints."""
         evaluator_failed = self._scoring is not None and self._scoring.has_failed
-        return self._failed or evaluator_failed or self.conditions.has(_OUTAGE)
+        return self._tasks.any_failed or evaluator_failed or self.conditions.has(_OUTAGE)
 
     def rescan(self, top: str | None = None, *, thorough: bool = False) -> None:
         """`thorough` also takes up what an earlier process left unfinished."""
-        self._add("survey", ("survey", top, thorough), partial(self._survey, top, thorough))
+        self._tasks.add("survey", ("survey", top, thorough), partial(self._survey, top, thorough))
 
     def changed(self, directory: str, deep: bool) -> None:
         """An event's hint; `directory` is relative to the watched one."""
-        self._add("survey", ("hint", directory, deep), partial(self._follow_hint, directory, deep))
+        self._tasks.add(
+            "survey", ("hint", directory, deep), partial(self._follow_hint, directory, deep)
+        )
 
     def _follow_hint(self, directory: str, deep: bool) -> None:
         tree = self._tree()
@@ -160,7 +153,7 @@ class Watcher:
             return
         self._dispatch(changed + due)
         if top is None:
-            self._add("space", "space", self._mind_space)
+            self._tasks.add("space", "space", self._mind_space)
 
     def _dispatch(self, scopes: list[str]) -> None:
         if "." in scopes and self._tree().mending(self._hold.keep_store_clear):
@@ -171,7 +164,7 @@ class Watcher:
 
     def _revisit(self, scope: str, delay: float = 0.0) -> None:
         if self._live or delay <= 0:
-            self._add("tend", scope, partial(self._tend, scope), delay=delay)
+            self._tasks.add("tend", scope, partial(self._tend, scope), delay=delay)
 
     def _tend(self, scope: str) -> None:
         tree = self._tree()
@@ -189,7 +182,7 @@ class Watcher:
             self._scoring.queue(scope, outcome.waiting, outcome.latest)
         if outcome.due is not None:
             self._revisit(scope, outcome.due - tree.clock())
-        self._add("space", "space", self._mind_space, delay=_SPACE_SECONDS * self._live)
+        self._tasks.add("space", "space", self._mind_space, delay=_SPACE_SECONDS * self._live)
         if outcome.failures:
             raise outcome.failures[0]
 
@@ -208,10 +201,9 @@ class Watcher:
         if not self.agenda.backlog("tend"):
             tree.mending(lambda: advise(tree, self.conditions))
 
-    def _add_scoring(
-        self, key: object, work: Callable[[], None], delay: float, priority: float
-    ) -> None:
-        self._add("score", key, work, delay=delay, priority=priority, name="evaluation")
+    def _after_refused_write(self) -> None:
+        self._was_refused = not self.conditions.has("disk")
+        self._tasks.add("space", "space", self._mind_space)
 
     def _after_scoring(self, scope: str | None) -> None:
         """Within a backlog one pass serves several scores, and leaves the evaluator the cores."""
@@ -220,54 +212,11 @@ class Watcher:
             return
         pause = max(_BACKLOG_SECONDS, _SHARE_OF_PASSES * self._pass_seconds)
         delay = pause if self.agenda.backlog("score") > 1 else 0.0
-        self._add("tend", scope, partial(self._tend, scope), delay=delay, owed=True)
-
-    def _add(
-        self,
-        lane: str,
-        key: object,
-        work: Callable[[], None],
-        *,
-        delay: float = 0.0,
-        priority: float | None = None,
-        name: str | None = None,
-        owed: bool = False,
-    ) -> None:
-        name = name or (f"the pass over {key}" if lane == "tend" else f"the {lane} check")
-
-        def guarded() -> None:
-            try:
-                work()
-                self.conditions.clear(_FAILED + name)
-            except Stopping:
-                pass
-            except Exception as error:
-                if not self._is_stopping:
-                    self._fail(name, error)
-                if self._live and lane != "survey":
-                    self.agenda.add(lane, key, guarded, delay=_RETRY_SECONDS, priority=priority)
-
-        self.agenda.add(lane, key, guarded, delay=delay, priority=priority, owed=owed)
-
-    def _fail(self, name: str, error: Exception) -> None:
-        self._failed = True
-        key = _FAILED + ("the survey check" if name == "start" else name)
-        if not isinstance(error, OSError | CkptdError) and not self.conditions.has(key):
-            log.error("this is a bug in ckptd:", exc_info=error)
-        if not self._live:
-            self.conditions.clear(key)  # Each failed run says why.
-        if not self.conditions.has(key):
-            message = f"{name} failed, and is tried again; nothing is lost. {cause(error)}"
-            self.conditions.set(Problem(key, "problem", message))
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            self._was_refused = not self.conditions.has("disk")
-            if name != "the space check":
-                self._add("space", "space", self._mind_space)
+        self._tasks.add("tend", scope, partial(self._tend, scope), delay=delay, owed=True)
 
     def stop(self, deadline: float) -> None:
         """`deadline` is monotonic. Work in progress is dropped, for the next daemon to do."""
-        self._is_stopping = True
-        self.agenda.close()
+        self._tasks.stop()
         self._reader.close()
         if self._scoring:
             self._scoring.close()

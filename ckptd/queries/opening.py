@@ -8,7 +8,7 @@ from typing import TypeVar
 from ckptd.daemon import stores
 from ckptd.daemon.ingest import ingest
 from ckptd.daemon.looking import Look, look_ahead
-from ckptd.daemon.pruning import finish_moves
+from ckptd.daemon.moves import finish_moves
 from ckptd.daemon.readers import Reader
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import Visit, visiting

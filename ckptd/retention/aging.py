@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
-from ckptd.records import Policy, Record, by_series
+from ckptd.records import Policy, Record, Trashed, by_series
 
 # Of the saves that were trashed one by one, a series' trash holds this many.
 TRASH_DEPTH = 2
 _REMEMBERED = 4
+
+
+def _expiry(trashed: Trashed, policy: Policy) -> float:
+    return trashed.at + max(policy.settings.trash_for, trashed.term)
 
 
 def expired(records: Sequence[Record], policy: Policy, now: float) -> Iterator[Record]:
@@ -16,7 +20,7 @@ def expired(records: Sequence[Record], policy: Policy, now: float) -> Iterator[R
         surplus = {r.id for r in [r for r in in_time if not r.bulk][:-TRASH_DEPTH]}
         for record in series:
             assert record.trashed
-            is_old = now - record.trashed.at >= policy.settings.trash_for
+            is_old = now >= _expiry(record.trashed, policy)
             if not record.trashed.moving and (is_old or record.id in surplus):
                 yield record
 
@@ -43,7 +47,7 @@ def still_needed(records: Sequence[Record]) -> set[str]:
 def next_change(records: Sequence[Record], policy: Policy, now: float) -> float | None:
     """The next time at which the plan or the trash changes with no new file."""
     settings = policy.settings
-    times = [r.trashed.at + settings.trash_for for r in records if r.trashed]
+    times = [_expiry(r.trashed, policy) for r in records if r.trashed]
     times += [r.copy.until for r in records if r.copy]
     if settings.keep_within:
         times += [r.save.mtime + settings.keep_within for r in records if r.is_there]

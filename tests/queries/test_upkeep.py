@@ -114,3 +114,11 @@ def test_rollback_needs_one_run_and_something_good(trainer):
     trainer.write("y/step_1.pt")
     assert "several runs" in run("rollback", trainer.root, status=2).stderr
     assert len(trainer.files()) == 3
+
+
+def test_a_term_in_the_trash_that_prune_was_given_outlasts_the_daemons(trainer):
+    trainer.steps(1, 2)
+    run("prune", trainer.root, "--keep-last", 1, "--trash-for", "7d")
+    for days, left in ((6, ["step_1.pt"]), (8, [])):
+        trainer.watch(keep_last=1, clock=lambda days=days: time.time() + days * DAY)
+        assert trashed(trainer.root) == left

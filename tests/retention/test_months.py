@@ -13,7 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 import ckptd
 from ckptd.daemon.tree import Tree
-from ckptd.queries import upkeep
+from ckptd.queries import by_path
+from ckptd.queries.prune import prune
 from tests.trees import DAY, HOUR, Trainer, adam, cut_off, identities, names_in, store_of, weights
 
 RULES = st.sampled_from(
@@ -106,7 +107,7 @@ class Months(RuleBasedStateMachine):
     @rule(data=st.data())
     def pin(self, data):
         step = data.draw(st.sampled_from(self.present()))
-        upkeep.pin(self.members(step)[1])
+        by_path.pin(self.members(step)[1])
         self.pinned.add(step)
 
     @precondition(lambda self: self.present())
@@ -129,7 +130,7 @@ class Months(RuleBasedStateMachine):
     @rule(count=st.integers(1, 3))
     def prune_by_hand(self, count):
         def pruned(dry_run):
-            parts = upkeep.prune(self.root, rules, dry_run=dry_run, empty_trash=False)
+            parts = prune(self.root, rules, dry_run=dry_run, empty_trash=False)
             return {
                 f
                 for p in parts

@@ -1,0 +1,80 @@
+"""A root's tasks: one that fails is reported once, and under a daemon is tried again."""
+
+import errno
+import logging
+from collections.abc import Callable
+
+from ckptd.daemon.agenda import Agenda
+from ckptd.daemon.conditions import Conditions
+from ckptd.errors import CkptdError, Stopping
+from ckptd.records import Problem
+from ckptd.text import cause
+
+log = logging.getLogger("ckptd")
+
+# What each lane's work is called in messages. A pass is named for its scope.
+_NAMES = {"survey": "the scan", "space": "making room", "score": "evaluation"}
+_RETRY_SECONDS = 5.0
+
+
+class Tasks:
+    """`on_full_disk` is called when a task's write is refused for lack of space."""
+
+    def __init__(
+        self,
+        agenda: Agenda,
+        conditions: Conditions,
+        on_full_disk: Callable[[], None],
+        *,
+        live: bool,
+    ) -> None:
+        self._agenda, self._conditions = agenda, conditions
+        self._on_full_disk, self._live = on_full_disk, live
+        self._is_stopping = False
+        self.any_failed = False
+
+    def add(
+        self,
+        lane: str,
+        key: object,
+        work: Callable[[], None],
+        delay: float = 0.0,
+        priority: float | None = None,
+        *,
+        owed: bool = False,
+    ) -> None:
+        def guarded() -> None:
+            try:
+                work()
+                self._conditions.clear(_name(lane, key))
+            except Stopping:
+                pass
+            except Exception as error:
+                if not self._is_stopping:
+                    self.fail(lane, key, error)
+                if self._live and lane != "survey":  # The next poll repeats a scan.
+                    self._agenda.add(lane, key, guarded, delay=_RETRY_SECONDS, priority=priority)
+
+        self._agenda.add(lane, key, guarded, delay=delay, priority=priority, owed=owed)
+
+    def fail(self, lane: str, key: object, error: Exception) -> None:
+        self.any_failed = True
+        name = _name(lane, key)
+        if not self._live:
+            self._conditions.clear(name)  # Each run that fails says why.
+        if not self._conditions.has(name):
+            if not isinstance(error, OSError | CkptdError):
+                log.error("this is a bug in ckptd:", exc_info=error)
+            message = f"{name} failed: {cause(error)}. Nothing is lost, and it is tried again."
+            self._conditions.set(Problem(name, "problem", message))
+        is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if is_full and lane != "space":
+            self._on_full_disk()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._agenda.close()
+
+
+def _name(lane: str, key: object) -> str:
+    return _NAMES.get(lane) or f"the pass over {'the root' if key == '.' else key}"
