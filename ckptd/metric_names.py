@@ -23,7 +23,10 @@ SO_FAR = words("best min max lowest highest")
 
 
 def _words_of(name: str) -> set[str]:
-    tokens = re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower())
+    tokens = re.findall(
+        r"(?:val|test|train)(?=loss|acc|err)|[a-z]+\d*",
+        re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower(),
+    )
     return {*tokens, *(token.rstrip("0123456789") for token in tokens)}
 
 

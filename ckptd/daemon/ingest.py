@@ -22,7 +22,7 @@ def ingest(visit: Visit) -> None:
     """Record what is there. Only a save that replaces a known one is read in full."""
     listing = visit.tree.site.scan(visit.scope)
     patterns = visit.policy.settings.pattern
-    visit.look.take(listing, [a for r in visit.all if r.ordinal for a in r.save.anchors])
+    visit.look.take(listing, [record.save for record in visit.all if record.ordinal])
     # What cannot be listed is not thereby gone.
     visit.is_blind = any(f.error and not may_be_checkpoint(p, patterns) for p, f in listing.items())
     if visit.is_blind:

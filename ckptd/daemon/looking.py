@@ -50,11 +50,11 @@ class Look:
         stored = self._tree.catalog.outlines(self._scope)
         return {path: codec.typed(body, _Known) for path, body in stored}
 
-    def take(self, listing: Listing, remembered: Iterable[str] = ()) -> None:
+    def take(self, listing: Listing, known: Sequence[Save] = ()) -> None:
         settings = self._tree.policy_for(self._scope).settings
         self.listing = listing
         self._read_outlines(settings.model_key)
-        self.saves = discover(listing, self.outlines, settings.pattern, remembered)
+        self.saves = discover(listing, self.outlines, settings.pattern, known)
         self.problems = [
             Problem(
                 f"unlisted {path}", "problem", f"{path} cannot be listed: {folder.error}", path=path

@@ -77,3 +77,10 @@ def rises_with(first: Sequence[float], second: Sequence[float]) -> bool:
         and all(earlier[1] <= later[1] for earlier, later in pairwise(pairs))
         and pairs[-1][0] >= 10 * max(pairs[-1][1], 1)
     )
+
+
+def in_proportion(epochs: Sequence[float], steps: Sequence[float]) -> bool:
+    """Whether one length of an epoch explains all pairs, be epochs counted from 0 or from 1."""
+    pairs = list(zip(epochs, steps, strict=True))
+    shortest = max(step / (epoch + 1) for epoch, step in pairs)
+    return len(set(epochs)) > 1 and all(shortest * (epoch - 1) <= step for epoch, step in pairs)

@@ -8,7 +8,7 @@ from ckptd.discovery.counters import evenly_spaced, rise, stride
 from ckptd.discovery.items import File, Item
 from ckptd.discovery.names import Name, match_pattern, parse
 from ckptd.discovery.scan import Listing
-from ckptd.discovery.scopes import is_labelled, may_be_checkpoint
+from ckptd.discovery.scopes import is_labelled, is_numbered_plainly, may_be_checkpoint
 from ckptd.findings import Outline
 from ckptd.paths import basename, join, parent, relative
 
@@ -69,9 +69,9 @@ def _numbers_count(group: list[Item]) -> bool:
     """Whether bare numbers are positions, and not a sweep's indices, seeds or job ids."""
     numbers = [item.name.numbers[-1].value for item in group]
     name = group[0].name
-    is_vouched_for = len(name.text) >= 5 or parse(basename(parent(group[0].path))).has(
-        table.GENERIC
-    )
+    is_indexed_from_zero = min(numbers) == 0 and not name.has(table.GENERIC)
+    is_spelled_out = len(name.text) >= 5 and not is_indexed_from_zero
+    is_vouched_for = is_spelled_out or parse(basename(parent(group[0].path))).has(table.GENERIC)
     if stride(numbers) <= 1 and min(numbers) < 10 and not is_vouched_for:
         return False
     in_order = sorted(group, key=lambda item: item.name.numbers[-1].value)
@@ -80,7 +80,7 @@ def _numbers_count(group: list[Item]) -> bool:
         offsets = {n - c for n, c in zip(sorted(numbers), counts, strict=True) if c is not None}
         if len(offsets) == 1 and offsets <= {-1, 0, 1}:
             return True
-    is_round = all(number % 10 == 0 for number in numbers)
+    is_round = is_numbered_plainly(name) and all(number % 10 == 0 for number in numbers)
     return len(group) > 2 and is_round and evenly_spaced(numbers) and rise(columns) is not False
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 
 from ckptd.discovery import words as table
 from ckptd.discovery.counters import counts_like, evenly_spaced, is_progression, rise
@@ -11,7 +12,8 @@ from ckptd.discovery.names import parse
 from ckptd.discovery.scopes import is_labelled
 from ckptd.discovery.wholeness import Draft
 
-_KNOWN_LABELS = table.GENERIC | table.NETWORK_ROLE | table.AVERAGED | {""}
+_KNOWN_LABELS = (table.GENERIC | table.NETWORK_ROLE | table.AVERAGED | {""}) - {"q"}
+_JOB_IDS = 100_000
 
 
 def doubt(leader: Strand, whole: Sequence[Draft]) -> str | None:
@@ -30,7 +32,8 @@ def _no_weights(leader: Strand, whole: Sequence[Draft]) -> str | None:
     if any(outline.optimizer for outline in outlines):
         return None
     named_a_model = leader.name.has(table.GENERIC)
-    if leader.name.has(table.NOT_WEIGHTS) or (leader.is_result and not named_a_model):
+    only_says_result = table.RESULT.issuperset(leader.subject[0]) and leader.name.has(table.RESULT)
+    if leader.name.has(table.NOT_WEIGHTS) or (only_says_result and not named_a_model):
         return "may not be weights"
     if not named_a_model and not any(outline.weights == "network" for outline in outlines):
         return "holds tensors, but no network that ckptd recognises"
@@ -52,11 +55,35 @@ def _no_positions(leader: Strand, whole: Sequence[Draft]) -> str | None:
     if stream.evidence == "time":
         return None if stream.label in table.SAVE and rising else "may be separate runs"
 
-    numbers = [position[-1] for position in {*stream.items, *stream.remembered}]
-    is_known = stream.label in _KNOWN_LABELS and not leader.name.has(table.MARKER)
+    return _no_counter(leader, whole, rising)
+
+
+def _no_counter(leader: Strand, whole: Sequence[Draft], rising: bool | None) -> str | None:
+    """For a bare number that nothing inside agrees with."""
+    stream, name = leader.stream, leader.name
+    numbers = sorted({position[-1] for position in {*stream.items, *stream.remembered}})
+    is_known = stream.label in _KNOWN_LABELS and not name.has(table.MARKER)
+    if stream.label in table.COUNT - _KNOWN_LABELS:
+        return (
+            None if evenly_spaced(numbers) and is_progression(numbers) else "may be separate runs"
+        )
     resumable = any(file.outline.optimizer for draft in whole for file in draft.files)
     regular = evenly_spaced(numbers) and (is_known or resumable or is_progression(numbers))
-    if rising is False and not (regular and is_known):
-        return "may be separate runs"
-    vouched_for = resumable or leader.name.has(table.SAVE)
-    return None if regular or (vouched_for and (is_known or rising)) else "may be an ensemble"
+    if not (regular or rising) and numbers[0] > max(_JOB_IDS, 0.9 * numbers[-1]):
+        return "may be separate jobs"
+    if rising is False:
+        counters = {(counter(d.files, "step"), counter(d.files, "epoch")) for d in whole}
+        is_stuck = len(counters) == 1 and name.has(table.SAVE)
+        return None if is_known and (regular or is_stuck) else "may be separate runs"
+    may_count_things = name.has(table.MARKER) or stream.label in table.INDEXED
+    vouched_for = (resumable or name.has(table.SAVE)) and (rising or not may_count_things)
+    if regular or vouched_for or (is_known and _is_sporadic(numbers, whole)):
+        return None
+    return "may be an ensemble"
+
+
+def _is_sporadic(numbers: Sequence[float], whole: Sequence[Draft]) -> bool:
+    """Saved in order at odd times, as on each improvement, unlike indices with a gap, or seeds."""
+    is_sparse = len(numbers) > 3 and len(numbers) < 0.75 * (numbers[-1] - numbers[0] + 1)
+    in_order = all(earlier.mtime <= later.mtime for earlier, later in pairwise(whole))
+    return is_sparse and in_order and table.USUAL_SEEDS.isdisjoint(numbers)

@@ -147,15 +147,22 @@ def _accompanies(strand: Strand, group: Group, *, named_alike: bool) -> bool:
     if strand.has_optimizer:
         return named_alike or bool(strand.shared(leader))
     if strand.name.suffix in table.STATE_SUFFIXES:
-        # A crash between the two writes must not cost every other save its sibling.
-        shared, newest = strand.shared(leader), max(leader.stream.items, key=leader.mtime)
-        missing = leader.stream.items.keys() - shared - {newest}
-        return bool(shared) and (same_stem or len(missing) < len(shared) - 1 or not missing)
+        return _is_at_every_position(strand, leader)
     if not named_alike or not kinds - {"text", "foreign"}:
         return False
     return same_stem or bool(
         strand.words & _STATE_WORDS or (kinds.issubset(BROKEN) and strand.roles)
     )
+
+
+def _is_at_every_position(strand: Strand, leader: Strand) -> bool:
+    """Or nearly: a crash between two writes must not cost every other save its sibling."""
+    have = strand.shared(leader) | (strand.stream.remembered & leader.stream.remembered)
+    recent = sorted(leader.stream.items, key=leader.mtime)[-2:]
+    missing = (leader.stream.items.keys() | leader.stream.remembered) - have - {recent[-1]}
+    if not missing:
+        return bool(have)
+    return len(have) > len(missing) and (len(have) > 2 or not have.isdisjoint(recent))
 
 
 def _completes(strand: Strand, leader: Strand) -> bool:
@@ -173,6 +180,10 @@ def _is_a_failed_save(strand: Strand) -> bool:
     """Whether a stream in which no weights were found still has to be shown."""
     if strand.is_result and not strand.has_optimizer:
         return False
+    if strand.name.has(table.MARKER) and all(
+        f.outline.kind == "text" for i in strand.items for f in i.files
+    ):
+        return False  # A pointer file.
     for item in strand.items:
         for file in item.files:
             named = parse(basename(file.path)).suffix in table.CHECKPOINT_SUFFIXES

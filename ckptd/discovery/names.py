@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from ckptd.discovery import words as table
@@ -21,7 +22,8 @@ _TOKEN = re.compile(
       | (?P<decimal>(?:(?<=[=_])-)?[0-9]+(?:\.[0-9]+(?:e[-+]?[0-9]+)?|e-[0-9]+)
             |(?<![0-9])[0-9]e[0-9](?![0-9])|(?<==)(?:nan|-?inf))
       | (?P<integer>[0-9]+(?:[kK](?![A-Za-z]))?)
-      | (?P<word>(?i:(?:top[15]|acc[15]|f1|map50)(?=[-_=][0-9]*\.[0-9])|miou|map(?![a-z]))
+      | (?P<word>(?i:(?:top[15]|acc[15]|f1|map50)(?=[-_=][0-9]*\.[0-9]|_(?:score|m[ai]cro|acc|err))
+            |miou|map(?![a-z])|(?:val|test|train)(?=loss|acc|err))
             |[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+)""",
     re.VERBOSE,
 )
@@ -34,6 +36,7 @@ _LABELS: tuple[tuple[frozenset[str], Kind], ...] = (
     (table.COUNT, "count"),
 )
 _KIND_OF = {word: kind for words, kind in reversed(_LABELS) for word in words}
+_LONGEST_METRIC = 5
 _POSITION_WORDS = (table.STEP | table.EPOCH) - {"e", "it"}
 
 
@@ -107,6 +110,11 @@ def _number(
     digits = token[0].rstrip("kK")
     value = float(digits) if token["decimal"] else int(digits) * (1 if digits == token[0] else 1000)
     kind = _KIND_OF.get(before, "decimal" if token["decimal"] else "free")
+    metric = _metric(words[:index])
+    if token["decimal"] and kind != "identity" and not table.SCORE.isdisjoint(metric.split("_")):
+        return Number(start, end, value, "score", metric)
+    if kind == "count" and before in table.NETWORK_ROLE and table.EPOCH.isdisjoint(words[:index]):
+        kind = "free"
     in_a_word = kind == "free" and before and tokens[index - 1].end() == start
     if labels_follow and after in _POSITION_WORDS and (not in_a_word or before in table.GENERIC):
         kind = _KIND_OF[after]
@@ -118,7 +126,7 @@ def _number(
         kind = "score"
     if kind != "score" and not math.isfinite(value):
         kind = "identity"
-    return Number(start, end, value, kind, _metric(words[:index]) if kind == "score" else before)
+    return Number(start, end, value, kind, metric if kind == "score" else before)
 
 
 def _is_named_by_what_follows(tokens: list[re.Match[str]], words: list[str], index: int) -> bool:
@@ -132,10 +140,13 @@ def _is_named_by_what_follows(tokens: list[re.Match[str]], words: list[str], ind
 
 
 def _metric(words_before: list[str]) -> str:
-    length = 1
-    while length < len(words_before) and words_before[-length - 1] in table.SCORE_QUALIFIER:
-        length += 1
-    return "_".join(words_before[-length:])
+    """The name that a score at this place would have, such as `val_recon_loss`."""
+    phrase = list(takewhile(bool, reversed(words_before[-_LONGEST_METRIC:])))[::-1]
+    splits = [index for index, word in enumerate(phrase) if word in table.DATA_SPLIT]
+    start = splits[-1] if splits else len(phrase) - 1
+    while start > 0 and phrase[start - 1] in table.SCORE_QUALIFIER:
+        start -= 1
+    return "_".join(phrase[max(start, 0) :])
 
 
 @cache

@@ -162,41 +162,43 @@ def reconcile(present: Sequence[Record], records: Sequence[Record]) -> list[Reco
 
 
 def _placed(records: list[Record], before: dict[str, Record]) -> Iterator[Record]:
-    last_attempts: dict[tuple[str, str], int] = defaultdict(int)
-    for record in (record for record in records if record.ordinal):
-        key = record.series_key[:2]
-        last_attempts[key] = max(last_attempts[key], record.attempt)
-
-    all_series = by_series(records).values()
-    for series in sorted(all_series, key=lambda each: min(r.save.mtime for r in each)):
-        key = series[0].series_key[:2]
-        known = [r for r in series if r.ordinal and not r.retired]
-        unplaced = [r for r in series if not r.ordinal]
-        arrivals = [r for r in unplaced if r.status in WHOLE]
-        if arrivals and _is_a_new_experiment(arrivals, known, before):
-            yield from (replace(r, retired=True, place=_left(r)) for r in known)
-            known = []
-        placed = list(place(arrivals, known, last_attempts[key])) if arrivals else []
-        attempt = max((r.attempt for r in (*known, *placed)), default=1)
-        last_attempts[key] = max(last_attempts[key], attempt if placed else 0)
-        yield from (r for r in series if r.ordinal and r.retired)
-        yield from known
-        yield from placed
-        yield from (replace(r, attempt=attempt) for r in unplaced if r.status not in WHOLE)
+    """Each naming pattern's records, with new whole saves placed in their series."""
+    by_pattern = defaultdict(list)
+    for record in records:
+        by_pattern[record.series_key[:2]].append(record)
+    for namesakes in by_pattern.values():
+        if _is_a_new_experiment(namesakes, before):
+            namesakes = [
+                replace(r, retired=True, place=_left(r)) if r.ordinal else r for r in namesakes
+            ]
+        last_attempt = max((record.attempt for record in namesakes if record.ordinal), default=0)
+        all_series = by_series(namesakes).values()
+        for series in sorted(all_series, key=lambda each: min(r.save.mtime for r in each)):
+            known = [r for r in series if r.ordinal and not r.retired]
+            arrivals = [r for r in series if not r.ordinal and r.status in WHOLE]
+            placed = list(place(arrivals, known, last_attempt)) if arrivals else []
+            attempt = max((r.attempt for r in (*known, *placed)), default=1)
+            last_attempt = max(last_attempt, attempt if placed else 0)
+            yield from (record for record in series if record.ordinal)
+            yield from placed
+            broken = (r for r in series if not r.ordinal and r.status not in WHOLE)
+            yield from (replace(record, attempt=attempt) for record in broken)
 
 
 def _left(record: Record) -> Place:
     return "pruned" if record.place == "pruned" else "gone"
 
 
-def _is_a_new_experiment(
-    arrivals: list[Record], known: list[Record], before: dict[str, Record]
-) -> bool:
-    if not known or any(record.place == "present" for record in known):
-        return False
-    # An overwritten name is never there twice, so it has to have been seen missing.
-    if not known[0].save.position and any(before[r.id].is_there for r in known):
+def _is_a_new_experiment(namesakes: list[Record], before: dict[str, Record]) -> bool:
+    known = [record for record in namesakes if record.ordinal and not record.retired]
+    arrivals = [record for record in namesakes if not record.ordinal and record.status in WHOLE]
+    if not arrivals or not known or any(record.place == "present" for record in known):
         return False
     first, top = min(arrivals, key=lambda r: r.position), max(known, key=lambda r: r.position)
-    rewritten = first.position == top.position and first.save.mtime - top.save.mtime < BURST
-    return first.position <= top.position and not (rewritten and first.position)
+    if any(before[record.id].is_there for record in known):
+        # An overwritten name is never there twice, so it has to have been seen missing. A lone
+        # numbered file may have been written again by another rank.
+        rewritten = first.path == top.path and first.save.mtime - top.save.mtime < BURST
+        if rewritten or not top.save.position:
+            return False
+    return first.position <= top.position

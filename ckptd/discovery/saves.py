@@ -1,8 +1,10 @@
 """From a listing and its files' outlines to the saves that trainers wrote."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ckptd.discovery import words as table
 from ckptd.discovery.directories import items_in
@@ -31,9 +33,11 @@ def discover(
     listing: Listing,
     outlines: Mapping[str, Outline],
     patterns: Sequence[str] = (),
-    remembered: Iterable[str] = (),
+    known: Sequence[Save] = (),
 ) -> list[Save]:
-    """`remembered` are the anchors of saves that have left, whose names still show the pattern."""
+    """`known` are saves that were whole before. Those that have left still show the pattern."""
+    remembered = (anchor for save in known for anchor in save.anchors)
+    accepted = {frozenset(save.files) for save in known if not save.fault}
     items = list(items_in(listing, outlines, patterns))
     left = sorted(set(remembered) - {item.path for item in items})
     items += [Item(path, parse(basename(path)), remembered=True) for path in left]
@@ -46,16 +50,34 @@ def discover(
             ties[one, position] += (item.path for item in other.stream.items[position])
             namesakes[one] |= {other} if one.subject == other.subject else set()
 
-    series = [each for group in groups for each in _series_of(group)]
+    series = [each for group in groups for each in _series_of(group, accepted)]
     # One of several series that are saved together may have the evidence for all.
     certain = {each.leader for each in series if not each.doubt}
-    return [
+    saves = [
         save
         for each in series
         for save in _saves(
             each._replace(doubt=None) if namesakes[each.leader] & certain else each, ties
         )
     ]
+    return _still_tied(saves, known)
+
+
+def _still_tied(saves: list[Save], known: Sequence[Save]) -> list[Save]:
+    """What was once one save stays together, though a new file makes the names read otherwise."""
+    present = {anchor for save in saves for anchor in save.anchors}
+    fellows: dict[str, set[str]] = defaultdict(set)
+    for save in (save for save in known if len(save.anchors) > 1 or save.ties):
+        together = present.intersection((*save.anchors, *save.ties))
+        for anchor in together:
+            fellows[anchor] |= together
+
+    def with_fellows(save: Save) -> Save:
+        others = {other for anchor in save.anchors for other in fellows.get(anchor, ())}
+        ties = tuple(sorted(others.union(save.ties).difference(save.anchors)))
+        return save if ties == save.ties else replace(save, ties=ties)
+
+    return list(map(with_fellows, saves)) if fellows else saves
 
 
 def scores_in(name: Name) -> dict[str, float]:
@@ -102,8 +124,8 @@ def _by_network(drafts: list[Draft]) -> dict[str, list[Draft]]:
     return {key: sorted(found, key=lambda draft: draft.position) for key, found in series.items()}
 
 
-def _series_of(group: Group) -> Iterator[_Series]:
-    judge(all_drafts := _drafts(group))
+def _series_of(group: Group, accepted: set[frozenset[str]]) -> Iterator[_Series]:
+    judge(all_drafts := _drafts(group), accepted)
     for network, drafts in _by_network(all_drafts).items():
         whole = [draft for draft in drafts if not draft.fault]
         yield _Series(group[0], network, drafts, doubt(group[0], whole))

@@ -20,6 +20,7 @@ EXCLUDED = "excluded files"
 _TEMPORARY = re.compile(
     r"(?i)\A(?:\.|temp\.|temp\Z)|(?<![a-z])tmp(?![a-z])|\Atmp\w{8}(?:\.|\Z)|~\Z"
 )
+_HIDDEN_POINTER = re.compile(r"\.(?:best|last|latest)(?:[-_](?:checkpoint|ckpt|model|path))?")
 _LOG = re.compile(r"tfevents|(?<![a-z])log\.txt\Z")
 
 
@@ -46,7 +47,7 @@ def stamp_of(stat: os.stat_result) -> Stamp:
 
 
 def is_temporary(name: str) -> bool:
-    if name == table.DISTRIBUTED_METADATA:
+    if name == table.DISTRIBUTED_METADATA or _HIDDEN_POINTER.fullmatch(name):
         return False
     return name.rpartition(".")[2] in table.TEMPORARY_SUFFIXES or bool(_TEMPORARY.search(name))
 

@@ -14,6 +14,7 @@ from ckptd.paths import basename, parent
 _PLAIN_WORDS = table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE | table.AVERAGED
 _PART_WORDS = frozenset(word for word in _PLAIN_WORDS if word not in ("a", "b"))
 _PADDED_WIDTH = 5
+_ROUND = 100
 
 
 def holds_parts(name: str) -> bool:
@@ -40,14 +41,22 @@ def is_labelled(name: Name) -> bool:
     )
 
 
+def is_numbered_plainly(name: Name) -> bool:
+    """As in `500`, `model_500` and `mylora-000012`."""
+    free = [number for number in name.numbers if number.kind == "free"]
+    if len(free) == len(name.numbers) == 1 and _PLAIN_WORDS.issuperset(name.words):
+        return True
+    return any(n.end - n.start >= _PADDED_WIDTH and name.text[n.start] == "0" for n in free)
+
+
 def may_be_checkpoint(directory: str, patterns: Sequence[str]) -> bool:
     name = parse(basename(directory))
     if is_labelled(name) or name.suffix == ".ckpt" or match_pattern(directory, patterns):
         return True
-    free = [number for number in name.numbers if number.kind == "free"]
-    if len(free) == len(name.numbers) == 1 and _PLAIN_WORDS.issuperset(name.words):
-        return True
-    if any(n.end - n.start >= _PADDED_WIDTH and name.text[n.start] == "0" for n in free):
+    ends_round = any(
+        n.kind == "free" and n.value and n.value % _ROUND == 0 for n in name.numbers[-1:]
+    )
+    if ends_round or is_numbered_plainly(name):
         return True
     marked = name.has(table.MARKER) and (_PLAIN_WORDS | table.MARKER).issuperset(name.words)
     return marked or name.words[-1:] == ("state",)

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ckptd.discovery import words as table
-from ckptd.discovery.counters import counts_like, is_progression, rises_with, stride
+from ckptd.discovery.counters import counts_like, in_proportion, is_progression, rises_with, stride
 from ckptd.discovery.items import Item
 from ckptd.discovery.names import match_pattern
 from ckptd.paths import basename, parent
@@ -17,7 +17,11 @@ Position = tuple[float, ...]
 Evidence = Literal["pattern", "word", "counter", "time", "none"]
 
 _ORDER = ("epoch", "step", "time")
-_TAKE_A_POSITION = (table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE) - {"a", "b", "q"}
+_TAKE_A_POSITION = (table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE | table.COUNT) - {
+    "a",
+    "b",
+    "q",
+}
 _LONGEST_EPOCH_STRIDE = 50
 
 
@@ -104,9 +108,7 @@ def _position_slots(
         return {}, "none"
     slots: dict[str, int] = {k: slot for slot, k in enumerate(kinds) if k in ("step", "epoch")}
     evidence: Evidence = "word" if slots else "none"
-    free = [
-        slot for slot, kind in enumerate(kinds) if kind == "free" or (slots and kind == "count")
-    ]
+    free = [slot for slot, kind in enumerate(kinds) if kind in ("free", "count")]
 
     for field in ("step", "epoch"):
         inside = [item.counter(field) for item in group]
@@ -144,8 +146,10 @@ def _unlabelled(group: list[Item], columns: list[list[float]], free: list[int]) 
     if not candidates:
         return {}
     *earlier, last = candidates
-    if earlier and name.has(table.SAVE) and rises_with(columns[earlier[-1]], columns[last]):
-        return {"epoch": earlier[-1], "step": last}
+    for epoch in earlier[-1:]:
+        is_vouched_for = name.has(table.SAVE) or in_proportion(columns[epoch], columns[last])
+        if is_vouched_for and rises_with(columns[epoch], columns[last]):
+            return {"epoch": epoch, "step": last}
     slot = max(candidates, key=lambda s: (stands_alone(s), len(set(columns[s])) > 1, s))
     return {_field_of(group, columns[slot]): slot}
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec import Struct
 
@@ -15,7 +15,7 @@ from ckptd.discovery.streams import Position
 from ckptd.paths import basename, relative
 
 # This many saves in a row with the same members are the trainer's new habit, not crashes.
-_NEW_HABIT = 3
+_NEW_HABIT = 5
 _SLOWEST_SAVE = 20e6  # Bytes a second.
 _SHARD = re.compile(r"(.*)-([0-9]+)-of-([0-9]+)(\.\w+)")
 
@@ -60,8 +60,12 @@ def members_of(item: Item, template: str) -> list[Member]:
     return [Member(re.sub(r"[0-9]+", "*", relative(f.path, item.path)), f) for f in item.files]
 
 
-def judge(drafts: Sequence[Draft]) -> None:
-    """Set each draft's additions, fault and hold."""
+def judge(drafts: Sequence[Draft], accepted: Container[frozenset[str]]) -> None:
+    """Set each draft's additions, fault and hold.
+
+    `accepted` are the sets of files that were whole before. They stay so when pruning has taken
+    away the saves that they were judged by.
+    """
     late = [_late_kinds(draft) for draft in drafts]
     habitual = {
         m.kind
@@ -78,7 +82,8 @@ def judge(drafts: Sequence[Draft]) -> None:
         draft.fault = _damage(draft)
         if draft.fault:
             continue
-        draft.fault = _lack(draft, whole[-2:])
+        if frozenset(file.path for file in draft.files) not in accepted:
+            draft.fault = _lack(draft, whole[-2:])
         if not draft.fault:
             whole.append(draft)
             lacking = []

@@ -16,7 +16,8 @@ STEP = words("""
 EPOCH = words("epoch ep e epo")
 RANK = words("rank ranks shard part of tp pp mp dp gpu proc worker consolidated")
 SCORE = LOWER_IS_BETTER | HIGHER_IS_BETTER | words("score metric val valid")
-SCORE_QUALIFIER = VALIDATION | TEST | TRAINING | SCORE | words("best avg mean total")
+DATA_SPLIT = VALIDATION | TEST | TRAINING
+SCORE_QUALIFIER = DATA_SPLIT | SCORE | words("best avg mean total")
 IDENTITY = words("""
     fold folds kfold cv split seed seeds sd run trial exp experiment version v ver id job try
     attempt rep repeat replica member ensemble expert client node task stage phase level
@@ -24,7 +25,10 @@ IDENTITY = words("""
     x lr wd bs batchsize decay dropout drop alpha beta betas gamma lambda sigma eps noise temp
     temperature sparsity ratio rate k n top shot shots class classes subject patient len length
     bit bits int fp bf epochs qp quality pct percent pruned horizon snr bpp""")
-# A count that is a position only beside an epoch: `e3_s1200` is one, `batch_32` is not.
+# Consecutive numbers after these count things, though others may be steps.
+INDEXED = words("agent agents player robot env")
+USUAL_SEEDS = frozenset({42, 123, 777, 1234, 1337, 3407, 12345, *range(2020, 2031)})
+# A count that needs more to show that it is a position: `e3_s1200` is one, `batch_32` is not.
 COUNT = words("batch batches ba b s i samples tokens")
 
 # Words that say what a file is.
@@ -34,7 +38,7 @@ GENERIC = SAVE | words("""
     global full""")
 NETWORK_ROLE = words("""
     g gen generator netg d dis disc discriminator netd do dur mpd msd actor critic policy value q qf
-    target encoder enc decoder dec head backbone classifier teacher student a b""")
+    target encoder enc decoder dec head backbone classifier teacher student a b ab ba""")
 MAIN_ROLE = words("g gen generator netg")
 TRAINING_STATE = words("""
     optim optims optimizer optimizers optimiser opt adam scheduler schedulers sched lr scaler amp
@@ -49,7 +53,7 @@ RESULT = words("""
     processed rollout rollouts buffer replay images vis log logs readme notes episodes detections
     confusion bbox segm""")
 HOLDS_RUNS = words("log logs output outputs results")
-NOT_WEIGHTS = words("grad grads gradient gradients mask masks fisher")
+NOT_WEIGHTS = words("grad grads gradient gradients masks fisher")
 
 CHECKPOINT_SUFFIXES = words(".pt .pth .ckpt .safetensors .th .distcp .pth.tar .pt.tar .ckpt.tar")
 STATE_SUFFIXES = words(".json .yaml .yml")

@@ -1,5 +1,6 @@
 """The plan: each checkpoint's reasons to stay. One that is there with none may go."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -22,6 +23,9 @@ EARLIER_ATTEMPT = "highest of attempt"
 NO_RULE = "no keep rule"
 CANNOT_RANK = "nothing to rank it by"
 REBUILT = "the catalog was rebuilt; until the next save"
+
+# `epoch9-loss-19.8` glues its other numbers to their words, so this one may be negative.
+_DASH_MAY_BE_MINUS = re.compile(r"[a-z]\{\w+\}.*[a-z]-\*")
 
 Plan = dict[str, list[str]]
 
@@ -97,6 +101,8 @@ def _best(series: list[Record], healthy: list[Record], policy: Policy) -> Reason
         yield from ((r, f"{reason} of those in place") for r in there if r not in ranked[:count])
         if ranking.evaluator:
             return
+        if _DASH_MAY_BE_MINUS.search(ranked[0].save.series):
+            yield from ((record, "best if its dash is a minus") for record in ranked[-count:])
         # A metric that the trainer took up later says nothing of the saves before it.
         if other := rank(rest, policy):
             yield from ((record, f"{BEST} {other.metric}") for _, record in other.ranked[:count])

@@ -180,3 +180,12 @@ def test_an_old_file_that_is_copied_over_itself_begins_nothing(trainer):
         trainer.write(first.name, stage)
         trainer.watch()
     assert trainer.latest() == "step_2.pt"
+
+
+def test_a_new_experiment_may_have_another_network(trainer):
+    trainer.write("notes.txt", "to be redone")
+    path = trainer.write("step_100.pt", full(val_loss=0.01))
+    trainer.watch()
+    path.unlink()
+    trainer.write("step_10.pt", {"model": weights("other"), "val_loss": 0.9})
+    assert ckptd.best(trainer.root).step == 10

@@ -52,6 +52,15 @@ def bare(**_):
         ("gpt--val_loss={score}-step={n}-consumed_samples={n}00.0.ckpt", STEPS, bare),
         ("100epochs_ep100_{n}.pt", EPOCHS, lambda n: full(epoch=n)),
         ("agent_{n}.pt", STEPS, bare),
+        ("step={n}-val_loss_epoch={score}.ckpt", STEPS, bare),
+        ("mymodel-{n}/model.pt", STEPS, lambda n: full(step=n)),
+        ("vae_{n}.pt", EPOCHS, lambda n: full()),
+        ("model_{n}.pt", (1, 2, 9, 10, 11), bare),
+        ("weights_{n}.pt", EPOCHS, lambda n: {"model": weights(), "step": 7}),
+        ("detector_{n}_{n}000.pth", EPOCHS, bare),
+        ("checkpoint_batch_{n}.pt", (1000, 2000, 3000, 4000, 5000), bare),
+        ("mask_rcnn_epoch_{n}.pth", EPOCHS, bare),
+        ("feature_extractor_epoch_{n}.pth", EPOCHS, bare),
     ],
 )
 def test_a_series_keeps_its_two_highest_positions(trainer, template, numbers, content):
@@ -91,6 +100,12 @@ def test_a_series_keeps_its_two_highest_positions(trainer, template, numbers, co
         ("embeddings_step{n}.pt", STEPS, lambda n: {"values": torch.rand(3)}),
         ("rollouts/step_{n}.pt", STEPS, lambda n: {"obs": torch.rand(3), "act": torch.rand(3)}),
         ("probes/step_{n}.pt", STEPS, lambda n: torch.rand(3)),
+        ("model_batch_{n}.pt", (16, 32, 64, 128), lambda n: full()),
+        ("checkpoint_{n}.pt", (4812331, 4812377, 4813002, 4815110), lambda n: full()),
+        ("checkpoint_q{n}.pt", (1, 2, 3, 4), lambda n: full(epoch=99)),
+        ("mymodel-{n}/model.pt", (100, 200, 300, 400), lambda n: full()),
+        ("trial_5ab_0000{n}/model.pt", (0, 1, 2, 3), lambda n: full(epoch=n + 1)),
+        ("model_s{n}.pt", (1, 2, 3, 4), lambda n: full()),
         ("model_lr{n}e4.pt", (1, 2, 3, 5), lambda n: full()),
         ("{n}_fold_checkpoint.pth", (0, 1, 2, 3), lambda n: full()),
         ("checkpoint_{n}.pth", (1, 2, 3, 4), lambda n: full(epoch=(n * 7) % 5 + 20)),
@@ -133,6 +148,7 @@ SAVES = {
         for name in ("model.pt", "model_1.pt", "model_2.pt", "custom_checkpoint_0.pkl")
     },
     "a directory for each rank": lambda n: {f"mp_rank_0{r}/step={n}.ckpt": full() for r in (0, 1)},
+    "cycle-gan": lambda n: {f"{net}_{n}.pth": weights() for net in ("G_AB", "G_BA", "D_A", "D_B")},
     "hifi-gan": lambda n: {
         f"g_{n:08d}": {"generator": weights()},
         f"do_{n:08d}": {"mpd": weights("d"), "optim_g": adam(), "steps": n},
@@ -185,9 +201,11 @@ def test_a_member_that_the_trainer_stops_saving_does_not_freeze_latest(trainer):
     trainer.write("weights_3.pt", weights())
     assert trainer.latest() == "weights_2.pt"
     assert "optim_3.pt" in trainer.listed()["weights_3.pt"].problem
-    trainer.write("weights_4.pt", weights())
-    trainer.write("weights_5.pt", weights())
-    assert trainer.latest() == "weights_5.pt"
+    for epoch in range(4, 10):
+        trainer.write(f"weights_{epoch}.pt", weights())
+        trainer.watch(keep_last=1)
+        assert trainer.latest() == f"weights_{epoch if epoch > 6 else 2}.pt"
+    assert trainer.files() == {"weights_2.pt", "optim_2.pt", "weights_9.pt"}
 
 
 def test_a_half_overwritten_save_is_not_served(trainer):
@@ -269,6 +287,8 @@ def test_temporary_names_are_not_checkpoints(trainer, name):
         lambda root: (root / "a/best.pt").symlink_to("/in/a/container/step_2.pt"),
         lambda root: (root / "a/best.json").write_text('{"best_epoch": 2, "acc": 0.9}'),
         lambda root: (root / "a/best.txt").write_text("loss 0.25\nfile: step_2.pt\n"),
+        lambda root: (root / "a/.best_checkpoint").write_text("step_2.pt"),
+        lambda root: (root / "a/best.pt").write_text("step_2.pt"),
         lambda root: (root / "best").write_text("a/step_2.pt"),
         lambda root: (root / "a/best.pt").hardlink_to(root / "a/step_2.pt"),
     ],
@@ -346,3 +366,31 @@ def test_what_a_lifted_doubt_lets_go_of_stays_in_the_trash(trainer):
         trainer.watch(keep_last=1)
     trainer.watch(keep_last=1, pattern=("model_{epoch}.pt",))
     assert len(trashed(trainer.root)) == 5
+
+
+def test_a_note_beside_one_save_is_no_member(trainer):
+    trainer.steps(1, 2, 3)
+    trainer.write("step_1.json", "{}", after=1)
+    for step in (4, 5, 6):
+        assert trainer.watch(keep_last=1) == {"step_1.json", f"step_{step - 1}.pt"}
+        trainer.steps(step)
+        assert trainer.latest() == f"step_{step}.pt"
+
+
+@pytest.mark.parametrize("metric", ["val_recon_loss=", "valloss", "val_loss_epoch=", "test_err_"])
+def test_the_best_is_found_by_a_metric_in_the_name(trainer, metric):
+    names = [f"epoch={n}-{metric}{loss}.ckpt" for n, loss in enumerate((0.5, 0.2, 0.4, 0.3), 1)]
+    for name in names:
+        trainer.write(name)
+    assert trainer.watch(keep_last=1) == {names[1], names[3]}
+
+
+def test_a_save_stays_whole_while_a_new_file_changes_how_only_some_names_read(trainer):
+    for epoch in (1, 2, 3, 4):
+        for net in ("G", "D"):
+            trainer.write(
+                f"{net}_{epoch}_{epoch}000.pth", weights(net), after=300 if net == "G" else 1
+            )
+            left = trainer.watch(keep_last=1)
+            assert {n[1:] for n in left if n[0] == "D"} <= {n[1:] for n in left if n[0] == "G"}
+    assert left == {"G_4_4000.pth", "D_4_4000.pth"}

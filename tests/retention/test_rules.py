@@ -248,3 +248,10 @@ def test_an_old_run_that_is_moved_in_file_by_file_stays_in_the_trash(trainer, tm
                 )
             )
     assert set(trashed(trainer.root)) == step_names(1, 2, 3, 4, 5)
+
+
+def test_a_dash_that_may_be_a_minus_keeps_the_best_of_both_readings(trainer):
+    names = [f"epoch{n}-val_loss{v:.1f}.ckpt" for n, v in enumerate((-9.1, -19.8, -15.2, -16.3), 1)]
+    for name in names:
+        trainer.write(name)
+    assert trainer.watch(keep_last=1) == {names[0], names[1], names[3]}
