@@ -69,7 +69,7 @@ def _numbers_count(group: list[Item]) -> bool:
     """Whether bare numbers are positions, and not a sweep's indices, seeds or job ids."""
     numbers = [item.name.numbers[-1].value for item in group]
     name = group[0].name
-    is_indexed_from_zero = min(numbers) == 0 and not name.has(table.GENERIC)
+    is_indexed_from_zero = min(numbers) == 0 and not table.GENERIC.issuperset(name.words)
     is_spelled_out = len(name.text) >= 5 and not is_indexed_from_zero
     is_vouched_for = is_spelled_out or parse(basename(parent(group[0].path))).has(table.GENERIC)
     if stride(numbers) <= 1 and min(numbers) < 10 and not is_vouched_for:

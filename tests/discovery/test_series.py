@@ -104,7 +104,7 @@ def test_a_series_keeps_its_two_highest_positions(trainer, template, numbers, co
         ("checkpoint_{n}.pt", (4812331, 4812377, 4813002, 4815110), lambda n: full()),
         ("checkpoint_q{n}.pt", (1, 2, 3, 4), lambda n: full(epoch=99)),
         ("mymodel-{n}/model.pt", (100, 200, 300, 400), lambda n: full()),
-        ("trial_5ab_0000{n}/model.pt", (0, 1, 2, 3), lambda n: full(epoch=n + 1)),
+        ("TorchTrial_5ab_0000{n}/model.pt", (0, 1, 2, 3), lambda n: full(epoch=n + 1)),
         ("model_s{n}.pt", (1, 2, 3, 4), lambda n: full()),
         ("model_lr{n}e4.pt", (1, 2, 3, 5), lambda n: full()),
         ("{n}_fold_checkpoint.pth", (0, 1, 2, 3), lambda n: full()),
