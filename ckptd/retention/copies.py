@@ -10,6 +10,8 @@ from ckptd.retention.plan import BEST, LATEST, PINNED, WAITING, Plan, has_reason
 DEFAULT_COUNT = 3
 # A caller who was just given a path needs time to open it.
 LINGER = 60.0
+# So that a trainer which saves many times a second does not fill the store with them.
+MOST_LINGERING = 20
 
 
 def count_of(policy: Policy) -> int:
@@ -45,23 +47,30 @@ def is_spare(record: Record, reasons: Plan) -> bool:
 def thinned(
     records: Sequence[Record], policy: Policy, reasons: Plan, now: float
 ) -> Iterator[Record]:
-    """The records whose copy changes: it is dropped, or begins or ends its time as the latest."""
+    """The records whose copy changes: it is dropped, or begins or ends its time as the latest.
+
+    Where a record comes twice, the second counts.
+    """
     needed = {record.id for record in wanted(records, policy, reasons)}
-    for record in records:
-        if not (copy := record.copy):
-            continue
-        is_latest = has_reason(record, reasons, LATEST)
-        if copy.of_latest != is_latest:
-            copy = replace(copy, of_latest=is_latest, until=0.0 if is_latest else now + LINGER)
-        stays = (
-            record.id in needed
-            or (record.place == "replaced" and record.id in reasons)
-            or has_reason(record, reasons, LATEST, BEST, PINNED, WAITING)
-        )
-        if not stays and copy.until <= now:
-            yield replace(record, copy=None)
-        elif copy != record.copy:
-            yield replace(record, copy=copy)
+    for series in by_series(record for record in records if record.copy).values():
+        lingering = []
+        for record in series:
+            copy = record.copy
+            assert copy
+            is_latest = has_reason(record, reasons, LATEST)
+            if copy.of_latest != is_latest:
+                copy = replace(copy, of_latest=is_latest, until=0.0 if is_latest else now + LINGER)
+                yield (record := replace(record, copy=copy))
+            if not (
+                record.id in needed
+                or (record.place == "replaced" and record.id in reasons)
+                or has_reason(record, reasons, LATEST, BEST, PINNED, WAITING)
+            ):
+                lingering.append((copy.until, record))
+        lingering.sort(key=lambda pair: pair[0], reverse=True)
+        for index, (until, record) in enumerate(lingering):
+            if until <= now or index >= MOST_LINGERING:
+                yield replace(record, copy=None)
 
 
 def has_room(size: int, *, spare: bool, free: int, copies: int, largest: int) -> bool:

@@ -255,3 +255,11 @@ def test_a_dash_that_may_be_a_minus_keeps_the_best_of_both_readings(trainer):
     for name in names:
         trainer.write(name)
     assert trainer.watch(keep_last=1) == {names[0], names[1], names[3]}
+
+
+def test_a_very_fast_trainer_does_not_fill_the_store_with_lingering_copies(trainer):
+    for step in range(1, 26):
+        trainer.steps(step)
+        trainer.watch(keep_last=1)
+    copied = [each.step for each in ckptd.checkpoints(trainer.root, all=True) if each.path]
+    assert copied == list(range(5, 26))
