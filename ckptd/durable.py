@@ -9,6 +9,15 @@ from pathlib import Path
 TEMP_SUFFIX = ".ckptd-tmp"
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def with_search(mode: int) -> int:
+    """A file mode as a directory's."""
+    return mode | (mode & 0o444) >> 2
+
+
 def sync_directory(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:

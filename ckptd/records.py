@@ -116,6 +116,11 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         return self.save.original
 
     @property
+    def awaits_retry(self) -> bool:
+        """Whether it is judged again even if its files stay as they are."""
+        return bool(self.retry_at or (self.save.fault and self.save.fault[0] == "unreadable"))
+
+    @property
     def series_key(self) -> tuple[str, str, str]:
         """An overwritten name is one series, whichever network it holds."""
         return self.save.run, self.save.series, self.save.network if self.save.position else ""

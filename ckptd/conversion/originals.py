@@ -105,7 +105,7 @@ def write_original(
             return examine(save, progress=progress)[0]
     verdict = examine(save, progress=progress)[0]
     # A directory may be entered by whoever may read the files.
-    directory_mode = mode | (mode & 0o444) >> 2 | 0o700
+    directory_mode = durable.with_search(mode) | 0o700
     with _replacing_directory(destination, directory_mode) as directory:
         for name, content in original.items():
             durable.make_directory((directory / name).parent, directory_mode)

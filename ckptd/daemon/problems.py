@@ -144,6 +144,6 @@ def next_look(records: Sequence[Record], problems: Sequence[Problem], now: float
     for record in (record for record in records if record.place == "present"):
         if record.status == "incomplete":
             times.append(max(stamp[2] for stamp in record.save.files.values()) / 1e9 + QUIET)
-        if record.retry_at or (record.save.fault or ("",))[0] == "unreadable":
+        if record.awaits_retry:
             times.append(max(record.retry_at or 0, now + QUIET / 2))
     return [time for time in times if time > now]

@@ -1,11 +1,11 @@
 """A root's tasks: one that fails is reported once, and under a daemon is tried again."""
 
-import errno
 import logging
 from collections.abc import Callable
 
 from ckptd.daemon.agenda import Agenda
 from ckptd.daemon.conditions import Conditions
+from ckptd.durable import is_disk_full
 from ckptd.errors import CkptdError, Stopping
 from ckptd.records import Problem
 from ckptd.text import cause
@@ -67,8 +67,7 @@ class Tasks:
                 log.error("this is a bug in ckptd:", exc_info=error)
             message = f"{name} failed: {cause(error)}. Nothing is lost, and it is tried again."
             self._conditions.set(Problem(name, "problem", message))
-        is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        if is_full and lane != "space":
+        if is_disk_full(error) and lane != "space":
             self._on_full_disk()
 
     def stop(self) -> None:

@@ -74,7 +74,7 @@ def _conclude(visit: Visit, announcer: Announcer, has_copies: bool) -> Outcome:
     elif any(record.status == "unchecked" and record.place == "present" for record in records):
         times.append(now)
     waiting = [record for record in records if is_waiting(record, visit.policy)]
-    retries = any(r.retry_at or (r.save.fault or ("",))[0] == "unreadable" for r in records)
+    retries = any(record.awaits_retry for record in records)
     unfinished = bool(waiting or retries or not has_copies or visit.failures or visit.problems)
     due = min(times, default=None)
     reasons = visit.publish(settled=visit.key, due=due, unfinished=unfinished)

@@ -1,6 +1,5 @@
 """A tree as one process works on it: its store, its catalog, its reader and its clock."""
 
-import errno
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 from ckptd.daemon.readers import Reader
 from ckptd.discovery.scan import digest, stores_in
+from ckptd.durable import is_disk_full
 from ckptd.errors import CatalogLost, StoreError
 from ckptd.records import Policy
 from ckptd.store import codec
@@ -69,7 +69,7 @@ class Tree:
         return list(left_behind(self.site.root, self.site.store))
 
     def note(self, error: OSError) -> None:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             self.full_until = time.monotonic() + _FULL_SECONDS
 
     def mending(self, work: Callable[[], T]) -> T:

@@ -1,13 +1,12 @@
 """Where the fused pass puts the bytes that it has read: nowhere, in memory, or in a file."""
 
 import ctypes
-import errno
 import fcntl
 import struct
 import time
 from collections.abc import Iterable
 
-from ckptd.durable import write_all
+from ckptd.durable import is_disk_full, write_all
 from ckptd.formats.sources import Bytes, File
 from ckptd.formats.tensors import Storage
 
@@ -91,7 +90,7 @@ class FileSink(Sink):
         try:
             fcntl.ioctl(self.descriptor, _FICLONERANGE, request)
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_disk_full(error):
                 raise
             return False
         self._shared[storage] = skip, skip + length

@@ -6,15 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from ckptd.durable import with_search
 from ckptd.paths import parent
 
 _GROUP, _OTHERS = 0o060, 0o004
 PUBLIC = 0o600 | _GROUP | _OTHERS
-
-
-def with_search(mode: int) -> int:
-    """A file mode as a directory's."""
-    return mode | (mode & 0o444) >> 2
 
 
 def audience(root: Path, files: Iterable[str], group: int) -> int:

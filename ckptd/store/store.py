@@ -47,7 +47,7 @@ class Store:
     @classmethod
     def create(cls, path: Path) -> "Store":
         mode = privacy.audience(root_of(path), (), os.getegid())
-        path.mkdir(privacy.with_search(mode), exist_ok=True)
+        path.mkdir(durable.with_search(mode), exist_ok=True)
         durable.sync_directory(path.parent)
         store = cls(path)
         store.tidy()
@@ -75,7 +75,7 @@ class Store:
             privacy.narrow(self.path, mode)
 
     def made(self, directory: Path) -> Path:
-        durable.make_directory(directory, privacy.with_search(self.mode), within=self.path)
+        durable.make_directory(directory, durable.with_search(self.mode), within=self.path)
         return directory
 
     def write(self, path: Path, content: bytes) -> None:
