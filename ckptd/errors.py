@@ -39,6 +39,10 @@ class CatalogLost(StoreError):
     """The catalog is missing or damaged, and has to be rebuilt."""
 
 
+class StoresNest(StoreError):
+    """Another store speaks for the same checkpoints, so this one's word is not the whole truth."""
+
+
 class Stopping(CkptdError):
     """The daemon is shutting down, so the work in hand is dropped."""
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ckptd.daemon.checking import Room, checked_as_space_allows
 from ckptd.daemon.visit import Visit
 from ckptd.discovery import reconcile
+from ckptd.discovery.scan import Listing
 from ckptd.discovery.scopes import may_be_checkpoint
 from ckptd.paths import basename
 from ckptd.records import Record, Save
@@ -18,9 +19,9 @@ from ckptd.store.heirlooms import inheriting
 _DELIVERED = 3600.0
 
 
-def ingest(visit: Visit) -> None:
+def ingest(visit: Visit, listing: Listing | None = None) -> None:
     """Record what is there. Only a save that replaces a known one is read in full."""
-    listing = visit.tree.site.scan(visit.scope)
+    listing = visit.scan() if listing is None else listing
     patterns = visit.policy.settings.pattern
     visit.look.take(listing, [record.save for record in visit.all if record.ordinal])
     # What cannot be listed is not thereby gone.

@@ -51,8 +51,8 @@ def prune(visit: Visit) -> list[Record]:
     if not (victims := to_prune(visit)):
         return []
     # Reading may have taken long, and the saves that fill the rules must still be there.
-    if visit.tree.site.key(visit.scope, visit.tree.site.scan(visit.scope)) != visit.key:
-        ingest(visit)
+    if visit.tree.site.key(visit.scope, listing := visit.scan()) != visit.key:
+        ingest(visit, listing)
         victims = to_prune(visit)
     return trash(visit, victims)
 

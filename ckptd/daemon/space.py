@@ -12,6 +12,7 @@ from ckptd.daemon.ingest import ingest, sweep_copies
 from ckptd.daemon.summary import Usage, total
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import Visit, visiting
+from ckptd.errors import StoresNest
 from ckptd.records import Problem, Record
 from ckptd.retention.copies import is_spare
 from ckptd.store import codec
@@ -66,7 +67,7 @@ def relieve(tree: Tree, *, refused: bool) -> None:
 def _in_scope(tree: Tree, scope: str, step: Step, needed: int) -> int:
     freed = 0
     # A scope that is busy is left for the next round, and a commit may itself find no space.
-    with suppress(OSError), visiting(tree, scope, wait=False) as visit:
+    with suppress(OSError, StoresNest), visiting(tree, scope, wait=False) as visit:
         ingest(visit)
         if freed := step(visit, needed):
             visit.publish(due=visit.now, unfinished=True)

@@ -4,17 +4,19 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 from ckptd.daemon.readers import Reader
-from ckptd.discovery.scan import digest, stores_in
+from ckptd.discovery.scan import Listing, digest
 from ckptd.durable import is_disk_full
 from ckptd.errors import CatalogLost, StoreError
+from ckptd.paths import within
 from ckptd.records import Policy
 from ckptd.store import codec
 from ckptd.store.catalog import Catalog, Freshness
 from ckptd.store.heirlooms import Heirloom, left_behind
-from ckptd.store.site import Site
+from ckptd.store.site import Site, root_of
 from ckptd.store.store import Store
 from ckptd.text import printable
 
@@ -34,7 +36,7 @@ class Tree:
         self.reader = reader
         self.store = Store(site.store) if site.store else None
         self.writes = writes and self.store is not None
-        self.nested: set[str] = set()
+        self.nested: set[Path] = set()
         # A write was refused for lack of space; spare copies wait until this monotonic time.
         self.full_until = 0.0
         if self.store and self.writes and not self.store.is_writable:
@@ -86,11 +88,18 @@ class Tree:
                     log.warning("%s", printable(f"{error}; rebuilding it from the files"))
         return work()
 
+    def _note_stores(self, scope: str, listing: Listing) -> None:
+        site = self.site
+        inner = site.inner_stores(listing)
+        self.nested.update(path for path in inner if root_of(path).is_relative_to(site.directory))
+        if within(site.top, scope):  # Those of the scopes below show in a listing above them.
+            self.nested.update(site.rivals(scope, listing))
+
     def survey(self, top: str | None = None) -> Iterator[tuple[str, str, Freshness]]:
         """Each scope that has files or once had, with its key and what the catalog has of it."""
         known = self.mending(lambda: self.catalog.freshness())
         for scope, listing in self.site.survey(top):
-            self.nested.update(stores_in(listing))
+            self._note_stores(scope, listing)
             if scope in known or digest(listing):
                 yield scope, self.site.key(scope, listing), known.pop(scope, Freshness())
         for scope in (scope for scope in known if self.site.covers(scope, top)):

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from ckptd.daemon.looking import Look
 from ckptd.daemon.summary import answers_of, usage_of
 from ckptd.daemon.tree import Tree
-from ckptd.errors import CatalogLost
+from ckptd.discovery.scan import Listing
+from ckptd.errors import CatalogLost, StoresNest
 from ckptd.records import Pointer, Problem, Record, Trashed, by_series
 from ckptd.retention import plan as planning
 from ckptd.retention.aging import still_needed
@@ -20,6 +21,7 @@ from ckptd.retention.plan import Plan, Pointers
 from ckptd.store import codec
 from ckptd.store.catalog import Row
 from ckptd.store.heirlooms import heirlooms_of
+from ckptd.store.site import locate
 from ckptd.store.trash import Trash
 
 
@@ -79,6 +81,14 @@ class Visit:
 
     def update(self, *records: Record) -> None:
         self.records.update((record.id, record) for record in records)
+
+    def scan(self) -> Listing:
+        """Raises StoresNest while a store that has yet to be adopted may hold pins here."""
+        listing = self.tree.site.scan(self.scope)
+        if self.store and (rivals := self.tree.site.rivals(self.scope, listing)):
+            self.tree.nested.update(rivals)
+            raise StoresNest(f"{min(rivals)} has just appeared; try again")
+        return listing
 
     def _seed(self) -> bool:
         """Take pins, the best and the trash from their own files. True if the catalog was lost."""
@@ -198,5 +208,14 @@ def _irreplaceable(records: list[Record], reasons: Plan) -> list[Record]:
 def visiting(
     tree: Tree, scope: str, *, wait: bool = True, only: str | None = None
 ) -> Iterator[Visit]:
+    """Raises StoresNest if the store has been superseded.
+
+    Whoever adopts a store has made its own first, and waits for the locks. So a visit that passes
+    this check ends before the adoption begins, and nothing that it writes is lost.
+    """
     with tree.writable.locked(scope, wait=wait) if tree.writable else nullcontext():
+        if tree.writable and locate(tree.site.directory).store != tree.site.store:
+            raise StoresNest(
+                f"{tree.site.store} has just been superseded; try again"
+            )
         yield Visit(tree, scope, only)

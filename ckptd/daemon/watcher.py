@@ -4,7 +4,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from ckptd.daemon import space, stores
+from ckptd.daemon import adoption, space
 from ckptd.daemon.advice import advise
 from ckptd.daemon.agenda import Agenda
 from ckptd.daemon.announcing import Announcer
@@ -19,6 +19,7 @@ from ckptd.daemon.tending import Outcome, tend
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import visiting
 from ckptd.discovery.scan import is_visible
+from ckptd.errors import StoresNest
 from ckptd.evaluation.scorer import Scorer
 from ckptd.paths import join
 from ckptd.records import Problem
@@ -142,16 +143,17 @@ class Watcher:
                 self._revisit(scope, delay=known.due - now)
         has_saves = look_ahead(tree, changed)
         if not tree.store:
-            if not has_saves and not stores.inner_stores(tree):
+            if not has_saves and not adoption.inner_stores(tree):
                 return
             self._hold.with_store()
             tree = self._tree()
         if tree.store:
             tree.store.admit([tree.site.top])
-        if tree.mending(lambda: stores.adopt_all(tree)):
-            self.rescan(thorough=True)
-            return
-        self._dispatch(changed + due)
+        try:
+            if adoption.adopt_all(tree):
+                self.rescan(thorough=True)
+        finally:
+            self._dispatch(changed + due)
         if top is None:
             self._tasks.add("space", "space", self._mind_space)
 
@@ -176,7 +178,13 @@ class Watcher:
                 return tend(visit, curves, self._announcer)
 
         started = time.thread_time()
-        outcome = tree.mending(one_pass)
+        try:
+            outcome = tree.mending(one_pass)
+        except StoresNest:
+            adoption.adopt_all(self._tree())
+            self.rescan(thorough=True)
+            self._revisit(scope)
+            return
         self._pass_seconds = time.thread_time() - started
         if self._scoring:
             self._scoring.queue(scope, outcome.waiting, outcome.latest)

@@ -63,7 +63,8 @@ def ignored_as(name: str) -> str | None:
 
 
 def is_excluded(root: str, path: str, globs: Sequence[str]) -> bool:
-    for glob in globs:
+    """A store is never hidden, as it may hold pins."""
+    for glob in globs if not path.endswith(STORE_SUFFIX) else ():
         glob = glob.rstrip("/").removeprefix("./")
         if glob.startswith("/"):
             if fnmatchcase(f"{root}/{path}", glob):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ckptd.discovery.scan import digest, stores_in
+from ckptd.discovery.scan import digest
 from ckptd.errors import CatalogLost, NoCheckpoint, NothingSaved, Outage, UsageError
 from ckptd.queries.choosing import Answer, Choice, Which, choose, in_question
 from ckptd.store.catalog import Catalog
@@ -89,7 +89,7 @@ def _from_catalog(site: Site, question: Question) -> Found | None:
         known = catalog.freshness()
         for scope, listing in site.survey():
             fresh = known.pop(scope, None)
-            if any(site.root / path != site.store for path in stores_in(listing)):
+            if any(site.inner_stores(listing)):
                 return None
             if fresh.answered != site.key(scope, listing) if fresh else digest(listing):
                 return None

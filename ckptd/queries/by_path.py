@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,8 +13,7 @@ from ckptd.daemon.ingest import ingest
 from ckptd.daemon.visit import Visit
 from ckptd.errors import CkptdError, NoCheckpoint
 from ckptd.paths import parent, within
-from ckptd.queries.answering import site_of
-from ckptd.queries.opening import Opened, as_one_save
+from ckptd.queries.opening import Opened, as_one_save, insisting
 from ckptd.queries.verifying import with_copy
 from ckptd.records import Record
 
@@ -31,11 +31,8 @@ def at_path(path: Path, work: Callable[[Visit, list[Record]], T], *, follow: boo
     directory = next(holders, path.parent)
     if not directory.exists():
         directory = directory.parent
-    opened = Opened(site_of(directory), creates=True, insists=True)
-    site = opened.tree.site
-    inner = str(path.relative_to(site.root))
 
-    def find(visit: Visit) -> T:
+    def find(inner: str, visit: Visit) -> T:
         visit.recall(visit.tree.catalog.archived_at(visit.scope, [inner]), archived=True)
         found = [r for r in visit.all if any(within(inner, anchor) for anchor in r.save.anchors)]
         found = found or [record for record in visit.all if record.path == inner]
@@ -46,7 +43,12 @@ def at_path(path: Path, work: Callable[[Visit, list[Record]], T], *, follow: boo
             )
         return work(visit, sorted(found, key=lambda record: record.order))
 
-    return opened.visit(site.scope_of(parent(inner)), find)
+    def in_its_scope(opened: Opened) -> T:
+        site = opened.tree.site
+        inner = str(path.relative_to(site.root))
+        return opened.visit(site.scope_of(parent(inner)), partial(find, inner))
+
+    return insisting(directory, in_its_scope)
 
 
 def pin(path: Path) -> str:

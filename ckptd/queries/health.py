@@ -27,7 +27,8 @@ def report(directory: Path) -> dict[str, Any]:
     tops = [top for top in site.policies if within(site.top, top) or within(top, site.top)]
     store = Store(site.store) if site.store else None
     holders = (store.daemon(top) for top in tops) if store else ()
-    daemon = next(filter(None, holders), None) or locks.watcher_of(site.directory)
+    local = locks.watcher_of(site.directory)
+    daemon = next(filter(None, holders), local.name if local else None)
     problems = [problem for top in tops for problem in store.conditions(top)] if store else []
     try:
         usage, behind, found = querying(

@@ -1,11 +1,12 @@
 """Opening a tree for a command, and bringing its catalog up to date with the files."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ckptd.daemon import stores
+from ckptd.daemon import adoption, stores
 from ckptd.daemon.ingest import ingest
 from ckptd.daemon.looking import Look, look_ahead
 from ckptd.daemon.moves import finish_moves
@@ -14,13 +15,17 @@ from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import Visit, visiting
 from ckptd.discovery.scan import Folder, View, scan
 from ckptd.discovery.scopes import may_be_checkpoint
-from ckptd.errors import StoreError
-from ckptd.queries.answering import all_answers, refuse_an_outage
+from ckptd.errors import StoreError, StoresNest
+from ckptd.queries.answering import all_answers, refuse_an_outage, site_of
 from ckptd.records import Save
+from ckptd.store import locks
 from ckptd.store.site import Site, locate
 from ckptd.store.store import Store
 
 T = TypeVar("T")
+
+_DAEMON_SECONDS = 3.0
+_TRIES = 4
 
 
 class Opened:
@@ -34,6 +39,9 @@ class Opened:
     def __init__(
         self, site: Site, *, writes: bool = True, creates: bool = False, insists: bool = False
     ) -> None:
+        self._open(site, writes, creates, insists)
+
+    def _open(self, site: Site, writes: bool, creates: bool, insists: bool) -> None:
         may_write = insists or (writes and site.store is not None and Store(site.store).is_own)
         self.tree = Tree(site, Reader(), writes=may_write)
         self.scopes: list[str] = []
@@ -42,12 +50,15 @@ class Opened:
             refuse_an_outage(site, self.tree.mending(lambda: all_answers(self.tree.catalog)))
         has_saves = self._survey()
         # A query leaves the stores below as they are, as their daemons may be running.
-        self.has_inner_stores = bool(stores.inner_stores(self.tree))
+        self.has_inner_stores = bool(adoption.inner_stores(self.tree))
         if self.has_inner_stores and not insists:
             self._read_only()
         elif creates and not site.store and (has_saves or self.has_inner_stores):
+            if (later := _after_the_daemon(site)).store:
+                self._open(later, writes, creates, insists)
+                return
             self.tree = stores.with_store(self.tree)
-        if self.tree.mending(lambda: stores.adopt_all(self.tree)):
+        if adoption.adopt_all(self.tree):
             self._survey()
             self.tree.nested.clear()
 
@@ -78,6 +89,27 @@ class Opened:
 
     def each(self, work: Callable[[Visit], T]) -> Iterator[T]:
         return (self.visit(scope, work) for scope in sorted(self.scopes))
+
+
+def _after_the_daemon(site: Site) -> Site:
+    """A daemon above makes its store at the first checkpoint, and would take one here away."""
+    deadline = time.monotonic() + _DAEMON_SECONDS
+    if daemon := locks.watcher_of(site.directory.parent):
+        while not locate(daemon.root).store and time.monotonic() < deadline:
+            time.sleep(_DAEMON_SECONDS / 100)
+    return locate(site.directory)._replace(rules=site.rules)
+
+
+def insisting(directory: Path, work: Callable[[Opened], T]) -> T:
+    """Change one scope, and start over if another process has changed which store serves it."""
+    for _ in range(_TRIES - 1):
+        site = site_of(directory)
+        try:
+            return work(Opened(site, creates=True, insists=True))
+        except (OSError, StoreError) as error:
+            if not isinstance(error, StoresNest) and site_of(directory).store == site.store:
+                raise
+    return work(Opened(site_of(directory), creates=True, insists=True))
 
 
 def querying(site: Site, work: Callable[[Opened], T], *, creates: bool = False) -> T:

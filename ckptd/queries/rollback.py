@@ -11,10 +11,9 @@ from ckptd.daemon import moves, pruning
 from ckptd.daemon.ingest import check_new
 from ckptd.daemon.visit import Visit
 from ckptd.errors import NoCheckpoint, UsageError
-from ckptd.queries.answering import site_of
 from ckptd.queries.by_path import at_path
 from ckptd.queries.listing import below_top
-from ckptd.queries.opening import Opened
+from ckptd.queries.opening import Opened, insisting
 from ckptd.records import Record
 from ckptd.retention import rollback as rolling
 
@@ -26,8 +25,9 @@ class RolledBack(NamedTuple):
 
 def rollback(run: Path, to: Path | None) -> RolledBack:
     if to is None:
-        opened = Opened(site_of(run), creates=True, insists=True)
-        return opened.visit(_only_scope(opened), lambda visit: _roll_back(visit, None))
+        return insisting(
+            run, lambda opened: opened.visit(_only_scope(opened), lambda v: _roll_back(v, None))
+        )
     if not Path(os.path.realpath(to)).is_relative_to(os.path.realpath(run)):
         raise UsageError(f"{to} is not in {run}")
     return at_path(to, _roll_back)

@@ -12,6 +12,7 @@ from ckptd.discovery.scan import STORE_SUFFIX
 from ckptd.paths import basename
 from ckptd.records import Record, Save, Score
 from ckptd.store import codec
+from ckptd.store.site import beside, inside
 from ckptd.store.store import Ledger
 
 
@@ -36,10 +37,11 @@ def heirlooms_of(records: Iterable[Record]) -> list[Heirloom]:
 
 
 def left_behind(root: Path, own: Path | None) -> Iterator[Heirloom]:
-    """Those in the stores beside `root`, one of which may have been its own under another name."""
-    with suppress(OSError):
-        for store in root.parent.glob(f".*{STORE_SUFFIX}"):
-            if store != own and store.lstat().st_uid in (os.geteuid(), root.stat().st_uid):
+    """Those in other stores that may have served `root`, under another name or from above."""
+    above = [place(parent) for parent in root.parents for place in (beside, inside)]
+    for store in {*root.parent.glob(f".*{STORE_SUFFIX}"), *above} - {own}:
+        with suppress(OSError):
+            if store.lstat().st_uid in (os.geteuid(), root.stat().st_uid):
                 for path in store.glob("kept/*/records.json"):
                     ledger = codec.read(path, Ledger)
                     yield from heirlooms_of(ledger.records if ledger else ())

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ckptd import durable
 from ckptd.errors import AlreadyWatched
@@ -117,12 +118,17 @@ def holder_of(path: Path) -> str | None:
     return None
 
 
-def watcher_of(directory: Path) -> str | None:
+class Daemon(NamedTuple):
+    root: Path
+    name: str
+
+
+def watcher_of(directory: Path) -> Daemon | None:
     """The daemon on this host that watches this directory or one above it."""
     for each in (directory, *directory.parents):
         with ExitStack() as stack, suppress(OSError):
             if pid := _marker(_opened(each, stack), _WATCHED):
-                return _name(pid)
+                return Daemon(each, _name(pid))
     return None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ckptd.discovery.scan import STORE_SUFFIX, Listing, View, digest, is_visible, scan
+from ckptd.discovery.scan import STORE_SUFFIX, Listing, View, digest, is_visible, scan, stores_in
 from ckptd.discovery.scopes import scope_of
 from ckptd.errors import StoreError
 from ckptd.paths import within
@@ -30,25 +30,24 @@ def root_of(store: Path) -> Path:
     return store.parent / store.name.removesuffix(STORE_SUFFIX).removeprefix(".")
 
 
+def is_store(path: Path) -> bool:
+    """Raises StoreError for one that is refused."""
+    try:
+        found = path.lstat()
+    except OSError:
+        return False
+    if not stat.S_ISDIR(found.st_mode):
+        kind = "a symlink" if stat.S_ISLNK(found.st_mode) else "not a directory"
+        raise StoreError(f"{path} is {kind}, so it is refused as a store; move it away")
+    root = root_of(path)
+    if found.st_uid not in (os.geteuid(), (root if root.exists() else path.parent).stat().st_uid):
+        raise StoreError(f"{path} belongs to neither you nor the owner of {root}; it is refused")
+    return True
+
+
 def store_of(root: Path) -> Path | None:
     """The store that belongs to exactly this directory."""
-    for store in (beside(root), inside(root)):
-        try:
-            found = store.lstat()
-        except OSError:
-            continue
-        if not stat.S_ISDIR(found.st_mode):
-            kind = "a symlink" if stat.S_ISLNK(found.st_mode) else "not a directory"
-            raise StoreError(f"{store} is {kind}, so it is refused as a store; move it away")
-        if found.st_uid not in (
-            os.geteuid(),
-            (root if root.exists() else store.parent).stat().st_uid,
-        ):
-            raise StoreError(
-                f"{store} belongs to neither you nor the owner of {root}; it is refused"
-            )
-        return store
-    return None
+    return next(filter(is_store, (beside(root), inside(root))), None)
 
 
 def read_policies(store: Path) -> dict[str, Any]:
@@ -127,6 +126,23 @@ class Site(NamedTuple):
         root, view = str(self.root), self.view_for(scope)
         is_one = is_visible(root, scope, view) and self.scope_of(scope) == scope
         return scan(root, scope, view)[0] if is_one else {}
+
+    def inner_stores(self, listing: Listing) -> Iterator[Path]:
+        """The other stores in a listing. A directory hidden from this tree keeps its own."""
+        for path in (self.root / name for name in stores_in(listing)):
+            if path != self.store and (owner := root_of(path)).is_relative_to(self.root):
+                directory = str(owner.relative_to(self.root))
+                if is_visible(str(self.root), directory, self.view_for(directory)):
+                    yield path
+
+    def rivals(self, scope: str, listing: Listing) -> set[Path]:
+        """The other stores that may hold pins in a scope: in it, or between it and the root."""
+        owners = {f"{self.root / directory}" for directory in listing}
+        found = {path for path in self.inner_stores(listing) if str(root_of(path)) in owners}
+        for directory in (scope, *map(str, Path(scope).parents)) if listing else ():
+            owner = self.root / directory
+            found.update(path for path in (beside(owner), inside(owner)) if os.path.isdir(path))
+        return {path for path in found if path != self.store and not path.is_symlink()}
 
     def survey(self, top: str | None = None) -> Iterator[tuple[str, Listing]]:
         """Every scope at or below `top`, one at a time so that memory stays flat."""

@@ -119,6 +119,14 @@ class Store:
         folder = self.made(self._ledger(scope).parent)
         return locks.exclusively(folder / "lock", self.mode, wait=wait)
 
+    def wait_for_visits(self) -> None:
+        for lock in self.path.glob("kept/*/lock"):
+            with locks.exclusively(lock, self.mode):
+                pass
+
+    def adopting(self) -> AbstractContextManager[None]:
+        return locks.exclusively(self.path / "adoption.lock", self.mode)
+
     def claim(self, top: str) -> ExitStack:
         with self._locked_whole():
             return locks.claim_store(self.path, f"daemon-{_folder_name(top)}.lock", self.mode)

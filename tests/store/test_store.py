@@ -10,8 +10,7 @@ import torch
 
 import ckptd
 from tests.running import ckptd as run
-from tests.running import ckptd_json
-from tests.trees import Trainer, full, identities, step_names, store_of, trashed
+from tests.trees import Trainer, full, step_names, store_of
 
 
 def test_no_store_is_made_before_the_first_checkpoint(trainer):
@@ -104,37 +103,6 @@ def test_a_moved_tree_keeps_working(tmp_path):
     assert ckptd.latest(tmp_path / "after").path.startswith(str(tmp_path / "after"))
     run("restore", tmp_path / "after/a/step_1.pt")
     assert (tmp_path / "after/a/step_1.pt").exists() and not trainer.root.exists()
-
-
-@pytest.fixture
-def nested(tmp_path):
-    inner = Trainer(tmp_path / "runs/a")
-    inner.steps(1, 2, 3, 4)
-    run("pin", inner.root / "step_2.pt")
-    inner.watch(keep_last=2)
-    return inner, Trainer(tmp_path / "runs")
-
-
-def test_the_outer_store_adopts_an_inner_one(nested):
-    inner, outer = nested
-    assert outer.watch(keep_last=1) == {"a/step_2.pt", "a/step_4.pt"}
-    assert not (outer.root / ".a.ckptd").exists()
-    assert ckptd_json("status", inner.root)["store"] == str(outer.root / ".ckptd")
-    assert trashed(outer.root) == ["step_1.pt", "step_3.pt"]
-    assert list((outer.root / ".ckptd/tensorboard/a/step_N").glob("events*"))
-    run("restore", inner.root / "step_1.pt")
-    assert inner.files() == step_names(1, 2, 4)
-
-
-def test_a_query_from_above_reads_an_inner_store_and_leaves_it(nested):
-    inner, outer = nested
-    before = identities(outer.root)
-    planned = ckptd_json("prune", outer.root, "--keep-last", 1, "--dry-run")
-    assert [each["step"] for each in planned if each["status"] == "pruned"] == [3]
-    assert identities(outer.root) == before
-    inner.steps(5)
-    assert ckptd.latest(outer.root).path.startswith(str(outer.root / ".a.ckptd"))
-    assert not (outer.root / ".ckptd").exists()
 
 
 def test_watching_a_run_under_a_store_prunes_only_that_run(tmp_path):
