@@ -1,14 +1,15 @@
-"""Batches of any shape: their size, private copies of them on a device, and a cache of them."""
+"""Batches of any shape: private copies of them on a device, and a cache of them."""
 
 import io
 import pickle
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
+
+from ckptd.evaluation.sizes import lengths_in
 
 _PLAIN = {int, float, bool, str, bytes, type(None), list, tuple, dict, set, pickle.PickleBuffer}
 _MOVABLE = (torch.Tensor, PackedSequence)
@@ -21,16 +22,11 @@ class _Splitter(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.parts: dict[int, Any] = {}
-        self.lengths: list[int] = []
         self.copyable = True
 
     def persistent_id(self, obj: Any) -> int | None:
         if type(obj) in _PLAIN:
             return None
-        if isinstance(obj, PackedSequence):
-            self.lengths.append(int(obj.batch_sizes[0]))
-        elif not isinstance(obj, type):
-            self.lengths += _leading_dimension(obj)
         if not isinstance(obj, (*_MOVABLE, type, FunctionType)):
             if _can_pickle(obj):
                 return None
@@ -49,15 +45,18 @@ class _Joiner(pickle.Unpickler):
 
 
 class Snapshot:
-    """A batch as it was yielded. Whatever is done to a copy of it, the next copy is the same."""
+    """A batch as it was yielded. Whatever is done to a copy of it, the next copy is the same.
 
-    def __init__(self, batch: Any) -> None:
+    `stated` is its number of examples, if its loader knows.
+    """
+
+    def __init__(self, batch: Any, stated: int | None = None) -> None:
         structure = io.BytesIO()
         splitter = _Splitter(structure)
         splitter.dump(batch)
         self._structure, self._parts = structure.getvalue(), splitter.parts
         self.copyable = splitter.copyable
-        self.size = _size(batch, splitter.lengths)
+        self.lengths, self.stated = lengths_in(batch), stated
 
     @property
     def nbytes(self) -> int:
@@ -117,32 +116,6 @@ def _copied(part: Any, device: torch.device) -> Any:
     if isinstance(part, PackedSequence):  # Its batch sizes must stay on the CPU.
         return part._replace(data=part.data.clone()).to(device)  # type: ignore[arg-type]
     return part.to(device, copy=True) if isinstance(part, torch.Tensor) else part
-
-
-def _leading_dimension(value: Any) -> list[int]:
-    if not hasattr(type(value), "shape"):
-        return []
-    if getattr(value, "is_nested", False):
-        return [value.size(0)]
-    return list(value.shape[:1]) if isinstance(value.shape, tuple) else []
-
-
-def _size(batch: Any, first_dimensions: list[int]) -> int:
-    """The number of examples: the usual first dimension, unless they come as lists, unstacked."""
-    columns = list(batch.values()) if isinstance(batch, Mapping) else batch
-    if not isinstance(columns, list | tuple):
-        columns = []
-    lists = [column for column in columns if isinstance(column, list | tuple)]
-    if not first_dimensions:
-        return len(lists[0] if lists and not isinstance(batch, list) else columns or [batch])
-    usual = Counter(first_dimensions).most_common()
-    is_unstacked = len(usual) > 1 and len(lists) == len(columns) > 1 and _are_alike(lists)
-    return len(lists[0]) if is_unstacked else usual[0][0]
-
-
-def _are_alike(columns: Sequence[Sequence[Any]]) -> bool:
-    is_uniform = all(len(set(map(type, column))) == 1 for column in columns)
-    return is_uniform and len(set(map(len, columns))) == 1
 
 
 def _can_pickle(value: Any) -> bool:

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ckptd.errors import EvaluatorError
-from ckptd.evaluation import allocator, images, randomness, weights
+from ckptd.evaluation import allocator, images, randomness, sizes, weights
 from ckptd.evaluation.batches import BatchCache, Snapshot
 from ckptd.evaluation.evaluator import Evaluator, Poisoned, Results
 from ckptd.evaluation.scores import MAIN_LOSS, Means, description, is_number, number
@@ -64,6 +64,7 @@ class Session:
         has_loss = self.file.defines("loss")
         key = run if self.file.asks_for("make_data", "run") else None
         means, first = Means(self._best_by), None
+        lengths, stated = [], []
         randomness.seed(SEED)
         for batch in self._cache.batches(
             key, lambda: islice(self._data(run), None if has_loss else 1)
@@ -72,10 +73,12 @@ class Session:
                 first = batch
                 first.detach()
             if has_loss:
-                means.add(self.file.call("loss", model, batch.copy(self._device)), batch.size)
+                means.add(self.file.call("loss", model, batch.copy(self._device)))
+                lengths.append(batch.lengths)
+                stated.append(batch.stated)
         if first is None:
             raise EvaluatorError("make_data gave no batches")
-        return means.result() if has_loss else {}, first
+        return means.result(sizes.sizes_of(lengths, stated)) if has_loss else {}, first
 
     def _data(self, run: Path) -> Iterator[Snapshot]:
         # A stream of its own, so that `loss` draws the same numbers when this comes from the cache.
@@ -85,7 +88,7 @@ class Session:
             if data is None:
                 raise EvaluatorError("make_data returned None; it must return the batches")
             with self.file.blamed("reading the data"):
-                batches = map(Snapshot, data)
+                batches = map(Snapshot, data, chain(sizes.stated_by(data), repeat(None)))
         while True:
             with stream.active(), self.file.blamed("reading the data"):
                 batch = next(batches, None)

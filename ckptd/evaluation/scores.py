@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ckptd.errors import EvaluatorError
+from ckptd.metric_names import direction
 
 MAIN_LOSS = "val_loss"
 WEIGHT = "weight"
@@ -32,23 +33,28 @@ class Means:
 
     def __init__(self, best_by: str | None) -> None:
         self._best_by = best_by
-        self._sums: defaultdict[str, float] = defaultdict(float)
-        self._weights: defaultdict[str, float] = defaultdict(float)
+        self._batches: list[tuple[dict[str, float], float | None]] = []
 
-    def add(self, returned: Any, batch_size: int) -> None:
+    def add(self, returned: Any) -> None:
         losses = _named_numbers(returned)
-        weight = losses.pop(WEIGHT, batch_size)
-        if not 0 <= weight < math.inf:
+        weight = losses.pop(WEIGHT, None)
+        if weight is not None and not 0 <= weight < math.inf:
             raise EvaluatorError(f'loss returned a "weight" of {weight}; it must be 0 or more')
-        for name, value in self._with_main_loss(losses).items():
-            if weight:  # The mean over no tokens is NaN, and counts for nothing.
-                self._sums[name] += value * weight
-                self._weights[name] += weight
+        self._batches.append((self._with_main_loss(losses), weight))
 
-    def result(self) -> dict[str, float]:
-        if not self._sums:
+    def result(self, sizes: Sequence[int]) -> dict[str, float]:
+        """A batch's size is its weight, unless `loss` returned one."""
+        sums: defaultdict[str, float] = defaultdict(float)
+        weights: defaultdict[str, float] = defaultdict(float)
+        for (losses, given), size in zip(self._batches, sizes, strict=True):
+            weight = size if given is None else given
+            # The mean over no tokens is NaN, and counts for nothing.
+            for name, value in losses.items() if weight else ():
+                sums[name] += value * weight
+                weights[name] += weight
+        if not sums:
             raise EvaluatorError("every batch has a size or weight of 0, so there is no mean")
-        return {name: total / self._weights[name] for name, total in self._sums.items()}
+        return {name: total / weights[name] for name, total in sums.items()}
 
     def _with_main_loss(self, losses: dict[str, float]) -> dict[str, float]:
         if MAIN_LOSS in losses or self._best_by in losses:
@@ -56,7 +62,9 @@ class Means:
         if not losses:
             raise EvaluatorError("loss returned a dict with no loss in it")
         if len(losses) == 1:
-            return {MAIN_LOSS: next(iter(losses.values())), **losses}
+            ((name, value),) = losses.items()
+            # As a loss, an accuracy would make the worst checkpoint the best.
+            return losses if direction(name) == "max" else {MAIN_LOSS: value, name: value}
         raise EvaluatorError(
             f"loss returned {', '.join(losses)} and no {MAIN_LOSS}; "
             f"add their total as {MAIN_LOSS}, or name one with --best-by"

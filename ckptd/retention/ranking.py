@@ -1,7 +1,7 @@
 """Which of a series' checkpoints are the best, and by what."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ckptd.metric_names import Mode, direction, standing
@@ -38,9 +38,16 @@ def rank(candidates: Sequence[Record], policy: Policy) -> Ranking | None:
     settings = policy.settings
     evaluated = [(scores(record, policy), record) for record in candidates]
     recorded = [(_measured(record), record) for record in candidates]
-    names = [settings.best_by] if settings.best_by else _fit_to_rank(candidates, settings.best_mode)
-    choices = [(settings.best_by or VALIDATION_LOSS, policy.evaluator, evaluated)]
-    choices += [(name, None, recorded) for name in names]
+    if settings.best_by:
+        first, by_trainer, rest = [settings.best_by], [settings.best_by], []
+    else:
+        by_trainer = _fit_to_rank((r.save.metrics for r in candidates), settings.best_mode)
+        rest = _fit_to_rank((found for found, _ in evaluated), settings.best_mode)
+        is_alone = all(len(found) < 2 for found, _ in evaluated)
+        first = [VALIDATION_LOSS, *(rest if is_alone else ())]
+    choices = [(name, policy.evaluator, evaluated) for name in first]
+    choices += [(name, None, recorded) for name in by_trainer]
+    choices += [(name, policy.evaluator, evaluated) for name in rest]
     for name, evaluator, source in choices:
         # --best-mode describes the metric that the user had in mind, or else the one in use.
         if not (mode := settings.best_mode or direction(name)):
@@ -60,9 +67,9 @@ def _measured(record: Record) -> dict[str, float]:
     return {name: v for name, v in record.save.metrics.items() if v or not is_suspect}
 
 
-def _fit_to_rank(candidates: Sequence[Record], mode: Mode | None) -> list[str]:
+def _fit_to_rank(metrics: Iterable[dict[str, float]], mode: Mode | None) -> list[str]:
     """The fittest first, but before all those that go the way that the user has said."""
-    names = {name for record in candidates for name in record.save.metrics}
+    names = {name for found in metrics for name in found}
     fit = [
         (mode not in (None, direction(name)), place, len(name), name)
         for name in names

@@ -8,8 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.utils.rnn import pack_sequence
+from torch.utils.data import DataLoader
 
 from ckptd.evaluation.batches import BatchCache, Snapshot
+from ckptd.evaluation.sizes import lengths_in, sizes_of, stated_by
 from tests.evaluation.material import weights, write_copy
 
 Pair = namedtuple("Pair", "text lengths")
@@ -42,19 +44,60 @@ def test_tensors_are_moved_wherever_they_are():
         ({"scale": torch.tensor(2.0), "x": np.ones((5, 2))}, 5),
         ((torch.ones(100, 2), torch.ones(5, 2), torch.ones(5)), 5),
         (pack_sequence([torch.ones(9)] * 5), 5),
-        (["a"] * 5, 5),
-        ((["a"] * 5, ["b"] * 5), 5),
-        ({"text": ["a"] * 5}, 5),
-        (((torch.ones(3, 4, 4),) * 5, ({"boxes": torch.ones(7, 4)},) * 5), 5),
         ({"pair": Pair(torch.ones(5, 2), [torch.ones(5)])}, 5),
         ({"x": (torch.ones(5, 2), torch.ones(5)), "size": (64, 64)}, 5),
-        (([torch.ones(n) for n in range(5)], [torch.ones(1)] * 5), 5),
+        ([torch.ones(n) for n in range(5)], 5),
         ([[torch.ones(5, 8), torch.ones(5, 4)], [torch.ones(5), torch.ones(5)]], 5),
+        ((torch.ones(5, 3, 8), [{"boxes": torch.ones(n, 4)} for n in range(5)]), 5),
         (7, 1),
     ],
 )
-def test_the_size_of_a_batch(batch, size):
-    assert Snapshot(batch).size == size
+def test_the_size_of_a_lone_batch(batch, size):
+    assert sizes_of([lengths_in(batch)], [None]) == [size]
+
+
+def columns(examples):
+    return tuple(zip(*examples, strict=True))
+
+
+UNSTACKED = {
+    "waveforms": lambda ids: [torch.ones(100 + i) for i in ids],
+    "waveforms of one length": lambda ids: [torch.ones(100) for _ in ids],
+    "texts": lambda ids: {"text": ["a" for _ in ids]},
+    "pairs of texts": lambda ids: [["a" for _ in ids], ["b" for _ in ids]],
+    "examples as they are": lambda ids: [(torch.ones(3, 8, 8), torch.ones(5)) for _ in ids],
+    "images and labels": lambda ids: columns((torch.ones(3, 8, 8), i) for i in ids),
+    "detection": lambda ids: columns((torch.ones(3, 8), {"box": torch.ones(7, 4)}) for _ in ids),
+    "sequences": lambda ids: ([torch.ones(100 + i) for i in ids], torch.ones(len(ids))),
+    "stacked images": lambda ids: (
+        torch.ones(len(ids), 3),
+        [{"boxes": torch.ones(i + 1, 4), "labels": torch.ones(i + 1)} for i in ids],
+    ),
+    "two views": lambda ids: ([torch.ones(len(ids), 3)] * 2, torch.ones(len(ids))),
+}
+ONLY_A_LOADER_KNOWS = {
+    "time first": lambda ids: (torch.ones(50 + ids[0], len(ids)), torch.ones(70, len(ids))),
+    "boxes in one table": lambda ids: {
+        "images": torch.ones(len(ids), 3),
+        **{name: torch.ones(sum(ids) + 1) for name in ("class", "box", "image")},
+    },
+}
+
+
+@pytest.mark.parametrize("total", [17, 32, 35])
+@pytest.mark.parametrize("kind", UNSTACKED | ONLY_A_LOADER_KNOWS)
+def test_batches_weigh_by_their_examples_whatever_the_collate(kind, total):
+    loader = DataLoader(range(total), 16, collate_fn=(UNSTACKED | ONLY_A_LOADER_KNOWS)[kind])
+    lengths, true = [lengths_in(batch) for batch in loader], list(map(len, loader.batch_sampler))
+    assert sizes_of(lengths, list(stated_by(loader))) == true
+    if kind in UNSTACKED:
+        guessed = sizes_of(lengths, [None] * len(true))
+        assert [size / guessed[0] for size in guessed] == [size / true[0] for size in true]
+
+
+def test_a_collate_that_drops_examples_overrules_its_loader():
+    loader = DataLoader(range(20), 8, collate_fn=lambda ids: torch.tensor([i for i in ids if i]))
+    assert sizes_of([lengths_in(batch) for batch in loader], list(stated_by(loader))) == [7, 8, 4]
 
 
 def test_a_batch_that_cannot_be_copied_is_used_but_not_cached():

@@ -31,6 +31,22 @@ def test_the_newest_goes_first_and_each_is_evaluated_once(root, tmp_path):
     assert sorted(calls(tmp_path)) == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "def loss(model, batch): return {'accuracy': model.weight.item()}",
+        "def evaluate(c): return {'accuracy': c['model']['weight'].item(), 'seconds': 1}",
+    ],
+)
+def test_an_evaluator_without_a_loss_keeps_the_most_accurate(root, tmp_path, changes):
+    for step, accuracy in enumerate((0.5, 0.9, 0.6, 0.7), 1):
+        save_step(root / "a", step, accuracy)
+    evaluator = write_evaluator(tmp_path / "eval.py", changes)
+    ckptd("watch", root, "--once", "--keep-last", 1, "--eval", evaluator)
+    assert steps_on_disk(root / "a") == [2, 4]
+    assert ckptd_json("best", root)["step"] == 2
+
+
 def test_a_checkpoint_is_pruned_only_after_it_is_scored(root, tmp_path):
     options = ["--keep-last", 1, "--keep-best", 1, *program_options(tmp_path, UNTIL_GO)]
     root.mkdir()
