@@ -1,16 +1,14 @@
 """Fits a normalized dict into live models and optimizers, checking all before changing any."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
 
-from ckptd.errors import Mismatch
-from ckptd.normalize.prefixes import module_name, renaming
+from ckptd.errors import Mismatch, UsageError
+from ckptd.matching import match, some
 
-_NAMED = 5
 # A load that is ready to run, and what it will leave out.
 _Plan = tuple[Callable[[], object], list[str]]
 
@@ -20,7 +18,10 @@ def fit(
 ) -> list[str]:
     """What did not match, which with `strict` is an error instead."""
     try:
-        plans = [_plan_model(*pair) for pair in _paired(checkpoint, "model", model)]
+        plans = [
+            _plan_model(checkpoint["original"], *pair)
+            for pair in _paired(checkpoint, "model", model)
+        ]
         if optimizer is not None and not (strict or checkpoint["optimizers"]):
             plans.append((lambda: None, ["it has no optimizer state"]))
         elif optimizer is not None:
@@ -42,7 +43,13 @@ def _paired(checkpoint: dict[str, Any], kind: str, target: Any) -> list[tuple[st
     mains = {key: checkpoint[key] for key in ((kind, "ema") if kind == "model" else (kind,))}
     saved = checkpoint[f"{kind}s"] | {k: value for k, value in mains.items() if value is not None}
     targets = target if isinstance(target, Mapping) else {kind: target}
-    for key in targets:
+    for key, each in targets.items():
+        is_module = isinstance(each, torch.nn.Module)
+        if not hasattr(each, "load_state_dict") or (kind == "model" and not is_module):
+            wanted = "a Module" if kind == "model" else "an optimizer"
+            raise UsageError(
+                f"pass {wanted} or a dict of them as {kind}, not {type(each).__name__}"
+            )
         if key not in saved:
             choice = f"pass a dict with keys among {', '.join(saved)}"
             raise Mismatch(f"it has no {key}; {choice}" if saved else f"it has no {kind} state")
@@ -52,38 +59,16 @@ def _paired(checkpoint: dict[str, Any], kind: str, target: Any) -> list[tuple[st
     return [(key, saved[key], each) for key, each in targets.items()]
 
 
-def _plan_model(key: str, saved: dict[str, Any], module: torch.nn.Module) -> _Plan:
-    own = module.state_dict(keep_vars=True)
-    change = renaming(list(own))
-    names = change.names or {name: name for name in own}
-    weights: Any = OrderedDict((name, saved[bare]) for name, bare in names.items() if bare in saved)
-    if not weights and (own or saved):
+def _plan_model(original: Any, key: str, saved: dict[str, Any], module: Any) -> _Plan:
+    found = match(module, saved, original)
+    if found.is_empty:
         raise Mismatch(
-            f"no key of {key} matches: it has {_some(list(saved))}, "
-            f"and the model {_some(list(names.values()))}"
+            f"no key of {key} matches: it has {some(list(saved))}, "
+            f"and the model {some(found.missing)}"
         )
-    _check_shapes(weights, own, names)
-    # Safetensors files leave out all but one of the keys that are tied.
-    tied = {id(own[name]): value for name, value in weights.items()}
-    weights.update({n: tied[id(v)] for n, v in own.items() if n not in weights and id(v) in tied})
-    if metadata := getattr(saved, "_metadata", None):
-        modules = ((m, module_name(m, change)) for m in getattr(own, "_metadata", ()))
-        weights._metadata = {wrapped: metadata[m] for wrapped, m in modules if m in metadata}
-    # BatchNorm supplies this counter itself when a file predates it.
-    missing = [names[n] for n in own if n not in weights and not n.endswith("num_batches_tracked")]
-    unexpected = sorted(saved.keys() - set(names.values()))
-    gaps = [f"missing from {key}: {_some(missing)}"] * bool(missing)
-    gaps += [f"unexpected in {key}: {_some(unexpected)}"] * bool(unexpected)
-    return partial(module.load_state_dict, weights, strict=False), gaps
-
-
-def _check_shapes(weights: dict[str, Any], own: dict[str, Any], names: dict[str, str]) -> None:
-    """Only parameters: observers and lazy modules resize themselves as they load."""
-    for name, value in weights.items():
-        if type(own[name]) is torch.nn.Parameter and isinstance(value, torch.Tensor):
-            found, wanted = list(value.shape), list(own[name].shape)
-            if found != wanted:
-                raise Mismatch(f"{names[name]} has the shape {found}, and the model's {wanted}")
+    gaps = [f"missing from {key}: {some(found.missing)}"] * bool(found.missing)
+    gaps += [f"unexpected in {key}: {some(found.unexpected)}"] * bool(found.unexpected)
+    return partial(module.load_state_dict, found.weights, strict=False), gaps
 
 
 def _plan_optimizer(key: str, saved: Any, optimizer: Any) -> _Plan:
@@ -97,8 +82,3 @@ def _plan_optimizer(key: str, saved: Any, optimizer: Any) -> _Plan:
     elif isinstance(optimizer, torch.optim.Optimizer):
         raise Mismatch(f"{key} is in its framework's own format, which torch's optimizers lack")
     return partial(optimizer.load_state_dict, saved), []
-
-
-def _some(keys: list[str]) -> str:
-    rest = f" and {len(keys) - _NAMED:,} more" if len(keys) > _NAMED else ""
-    return (", ".join(keys[:_NAMED]) or "no keys") + rest

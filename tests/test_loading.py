@@ -2,11 +2,13 @@ import argparse
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_model
 from torch import nn
+from torch.optim.swa_utils import AveragedModel
 
 from ckptd.conversion.export import convert
-from ckptd.errors import BadCheckpoint, Mismatch
+from ckptd.errors import BadCheckpoint, Mismatch, UsageError
 from ckptd.loading import load, load_into
 from tests.formats.oracle import (
     assert_same,
@@ -188,3 +190,46 @@ def test_tied_key_that_safetensors_left_out_is_not_missing(tmp_path):
     save_model(source, tmp_path / "a.safetensors")
     load_into(request(tmp_path / "a.safetensors"), target)
     assert_same(target.state_dict(), source.state_dict())
+
+
+def test_an_averaged_model_resumes_with_its_counter(tmp_path):
+    average, resumed = AveragedModel(network()), AveragedModel(network(1))
+    for seed in (2, 3):
+        average.update_parameters(network(seed))
+    source = request(saved(tmp_path / "a.pt", checkpoint(swa=average.state_dict())))
+    load_into(source, {"ema": resumed})
+    assert_same(resumed.state_dict(), average.state_dict())
+    load_into(request(saved(tmp_path / "b.pt", average.state_dict())), plain := network(1))
+    assert_same(dict(plain.state_dict()), dict(average.module.state_dict()))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("wrapped", [lambda m: m, nn.DataParallel])
+def test_names_that_a_modules_own_hooks_accept_are_loaded(tmp_path, wrapped):
+    old = nn.utils.weight_norm(nn.Linear(3, 3))
+    new = nn.utils.parametrizations.weight_norm(nn.Linear(3, 3))
+    load_into(request(saved(tmp_path / "a.pt", old.state_dict())), wrapped(new))
+    assert torch.equal(new.weight, old.weight)
+
+
+def test_a_buffer_of_another_shape_is_refused_before_anything_changes(tmp_path):
+    content, target = checkpoint(), network(1)
+    content["model"]["1.running_mean"] = torch.zeros(99)
+    with pytest.raises(Mismatch, match=r"size mismatch for 1\.running_mean"):
+        load_into(request(saved(tmp_path / "a.pt", content)), target)
+    assert_same(target.state_dict(), network(1).state_dict())
+
+
+def test_swapped_arguments_are_named(tmp_path):
+    with pytest.raises(UsageError, match="pass a Module or a dict of them as model, not Adam"):
+        load_into(request(saved(tmp_path / "a.pt", checkpoint())), *trained()[::-1])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_optimizer_resumes_from_a_distributed_checkpoint(tmp_path):
+    (model, optimizer), resumed = trained(), trained(1)
+    dcp.save({"model": model, "optimizer": optimizer}, checkpoint_id=tmp_path / "step_2")
+    load_into(request(*(tmp_path / "step_2").iterdir()), *resumed)
+    for pair in ((model, optimizer), resumed):
+        train(*pair, steps=2, first=2)
+    assert_same(resumed[0].state_dict(), model.state_dict())

@@ -13,8 +13,10 @@ from ckptd.formats.sources import File
 from ckptd.formats.tensors import Tensor, check_counts
 from ckptd.formats.torch_zip import read_zip
 from ckptd.formats.unpickle import Instance
+from ckptd.formats.walk import entries, key_text
 
 SHARD_SUFFIX = ".distcp"
+_OPTIMIZER_DEPTH = 6
 _Corner = tuple[int, ...]
 
 
@@ -31,6 +33,19 @@ def read_dcp(directory: str, plain: Plain, metadata: Instance) -> Document:
         reader.document.close()
         raise
     return reader.document
+
+
+def _restore_indices(value: Any, depth: int) -> None:
+    """Saving made every key a string, and an optimizer finds its state by parameter number."""
+    fields = value if isinstance(value, dict) else {}
+    state, groups = fields.get("state"), fields.get("param_groups")
+    if isinstance(state, dict) and isinstance(groups, list):
+        listed = (group.get("params") for group in groups if isinstance(group, dict))
+        numbers = {key_text(n): n for each in listed for _, n in entries(each) if type(n) is int}
+        value["state"] = {numbers.get(key, key): each for key, each in state.items()}
+    elif depth:
+        for child in {id(child): child for _, child in entries(value)}.values():
+            _restore_indices(child, depth - 1)
 
 
 class _Reader:
@@ -50,6 +65,7 @@ class _Reader:
             described = state_of(entry)
             value = self._tensor(name, described) if described else self._item(name, None)
             self._insert(paths.get(name, (name,)), value)
+        _restore_indices(self.document.content, _OPTIMIZER_DEPTH)
 
     def _insert(self, path: tuple[Any, ...], value: Any) -> None:
         if len(path) > limits.NESTING:

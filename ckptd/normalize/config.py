@@ -9,6 +9,7 @@ from ckptd.formats.tensors import TENSOR_TYPES, Storage, Symbol
 from ckptd.formats.walk import key_text, tensors_in
 from ckptd.normalize import words
 from ckptd.normalize.progress import holders
+from ckptd.normalize.survey import is_optimizer
 
 _MOST_SETTINGS = 5000
 _LONGEST_LIST = 20
@@ -32,7 +33,9 @@ def _is_config(key: str, value: Any) -> bool:
         return False
     if isinstance(value, str):
         return key in ("config", "cfg")
-    return "param_groups" not in value and not (key in ("opt", "params") and tensors_in(value))
+    return not is_optimizer(value, words.tokens(key)) and not (
+        key == "params" and tensors_in(value)
+    )
 
 
 def settings(config: Any) -> dict[str, str]:

@@ -39,11 +39,17 @@ class _Finding(Struct, frozen=True):
 def weights_of(parts: Parts) -> list[Part]:
     """The parts whose health is the checkpoint's. An average counts only if it is all there is."""
     trained = [part for part in parts.networks if part is parts.model or not part.is_average]
-    return trained or parts.networks or parts.loose
+    if not parts.networks:
+        return parts.loose
+    return (trained or parts.networks) + [part for part in parts.loose if part.value.parameter]
 
 
 def judged(parts: Parts) -> list[Part]:
-    return [*(parts.networks or parts.loose), *parts.optimizers, *parts.shadows]
+    return [
+        *dict.fromkeys((*parts.networks, *weights_of(parts))),
+        *parts.optimizers,
+        *parts.shadows,
+    ]
 
 
 def judge(parts: Parts, faults_of: FaultsOf, exempt: tuple[str, ...], several: bool) -> Health:

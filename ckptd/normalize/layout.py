@@ -60,7 +60,7 @@ def own_parts(name: str, content: dict[str, Any], model_key: str | None) -> Part
     partial = content["source"].get("partial")
     for network in parts.networks:
         network.partial = isinstance(partial, list) and network.key in partial
-    if not parts.networks:
-        parts.loose = find_parts({name: content["original"]}, None).loose
+    others = find_parts({name: content["original"]}, model_key)
+    parts.loose, parts.shadows = others.loose, others.shadows
     chosen = named_network(parts.networks, model_key)
     return with_main(parts, model_key) if chosen not in (None, parts.model) else parts

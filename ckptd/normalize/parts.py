@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from ckptd.formats.tensors import StateDict
 from ckptd.formats.walk import KeyPath, path_text, tensors_in
 from ckptd.normalize import shards, words
-from ckptd.normalize.prefixes import Renaming, renamed, renaming
+from ckptd.normalize.prefixes import Renaming, module_name, renaming
 from ckptd.normalize.survey import Found, survey
 from ckptd.normalize.words import tokens
 
@@ -30,6 +31,10 @@ class Part(Struct, eq=False):
     @property
     def names(self) -> frozenset[str]:
         return tokens(self.key) - words.FILLER
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {key: getattr(each, "shape", ()) for key, each in self.value.items()}
 
     @property
     def is_average(self) -> bool:
@@ -78,10 +83,22 @@ def _unwrap(networks: list[Part]) -> None:
     for network in networks:
         saved = network.value
         if id(saved) not in done:
-            weights = _without_bookkeeping(saved) if network.is_average else saved
+            weights = _without_bookkeeping(saved)
             change = renaming(list(weights))
-            done[id(saved)] = saved, change, renamed(weights, change)
+            done[id(saved)] = saved, change, _renamed(weights, change)
         _, network.renaming, network.value = done[id(saved)]
+
+
+def _renamed(weights: dict[str, Any], change: Renaming) -> dict[str, Any]:
+    if not change.names:
+        return weights
+    made = StateDict(zip(change.names.values(), weights.values(), strict=True))
+    metadata = getattr(weights, "metadata", None)
+    if isinstance(metadata, dict):
+        # A wrapper's entry comes before the wrapped module's, which therefore replaces it.
+        names = ((module_name(m, change), each) for m, each in metadata.items() if type(m) is str)
+        made.metadata = StateDict(pair for pair in names if pair[0] is not None)
+    return made
 
 
 def _without_bookkeeping(average: dict[str, Any]) -> dict[str, Any]:
@@ -149,13 +166,24 @@ def _narrowed(parts: list[Part], *tests: Callable[[Part], object]) -> list[Part]
 
 
 def _main_network(networks: list[Part]) -> Part | None:
+    def is_auxiliary(part: Part) -> bool:
+        if part.names & words.AUXILIARY or not part.names & words.EARLIER:
+            return bool(part.names & words.AUXILIARY)
+        return any(part is not each and part.shapes == each.shapes for each in networks)
+
+    def is_plain(part: Part) -> bool:
+        return part.names <= words.PLAIN_NETWORK and not re.search(r"\d", part.key)
+
+    # Beside `model` and with no adversary, a generator is an output layer or a source of noise.
+    is_gan = any(part.names & words.ADVERSARY for part in networks)
     return _only(
         _narrowed(
             networks,
-            lambda part: not part.names & words.AUXILIARY,
+            lambda part: not is_auxiliary(part),
             lambda part: not part.is_average,
+            lambda part: is_gan or is_plain(part),
             lambda part: part.names & words.GENERATOR,
-            lambda part: part.names <= words.PLAIN_NETWORK and not re.search(r"\d", part.key),
+            is_plain,
         )
     )
 
@@ -168,7 +196,11 @@ def _optimizer_of(model: Part | None, parts: Parts) -> Part | None:
     own = own.union(*roles)
     others = frozenset().union(*(part.names for part in parts.networks)) | words.ADVERSARY
     others -= own | words.PLAIN_NETWORK | words.OPTIMIZER
-    candidates = [part for part in parts.optimizers if not part.names & others]
+    candidates = [
+        part
+        for part in parts.optimizers
+        if not part.names & others and (part.names & own or _may_train(part, model, parts.networks))
+    ]
     return _only(
         _narrowed(
             candidates,
@@ -178,6 +210,14 @@ def _optimizer_of(model: Part | None, parts: Parts) -> Part | None:
             lambda part: part.names <= words.OPTIMIZER and not re.search(r"\d", part.key),
         )
     )
+
+
+def _may_train(optimizer: Part, model: Part, networks: list[Part]) -> bool:
+    """Shapes that fit nothing prove little, since many optimizers flatten or factor their state."""
+    if len(networks) > 1 and not _fits(optimizer.value, model.value):
+        return not any(_fits(optimizer.value, other.value) for other in networks)
+    is_of_scalars = {tensor.shape for tensor in tensors_in(optimizer.value)} in ({()}, {(), (1,)})
+    return optimizer.names <= words.OPTIMIZER or not is_of_scalars
 
 
 def _fits(optimizer: Any, weights: dict[str, Any]) -> bool:
@@ -190,13 +230,14 @@ def _average_of(model: Part | None, networks: list[Part]) -> Part | None:
     if model is None or model.is_average:
         return model
     others = [part for part in networks if part is not model and not part.is_average]
-    if others:
-        averages = [
-            part
-            for part in averages
-            if part.value.keys() == model.value.keys()
-            or all(part.value.keys() != other.value.keys() for other in others)
-        ]
+    own = model.names | words.PLAIN_NETWORK
+    averages = [
+        part
+        for part in averages
+        if part.value.keys() == model.value.keys()
+        or all(part.value.keys() != other.value.keys() for other in others)
+        if not any(other.names - own and other.names - own <= part.names for other in others)
+    ]
     return _only(
         _narrowed(
             averages,

@@ -1,19 +1,17 @@
 """Removes what DataParallel, `torch.compile`, FSDP and their like add to a network's keys."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from msgspec import Struct
-
-from ckptd.formats.tensors import StateDict
 from ckptd.normalize.words import WRAPPER_SEGMENTS
 
 _PARALLEL = "module."
 
 
-class Renaming(Struct, frozen=True):
+class Renaming(NamedTuple):
     """`names` maps each key to its new name, and is empty if nothing is renamed."""
 
-    names: dict[str, str] = {}
+    names: Mapping[str, str] = {}
     removed: tuple[str, ...] = ()
     clash: str | None = None
 
@@ -40,18 +38,6 @@ def renaming(keys: list[str]) -> Renaming:
 def _without_segments(key: str) -> str:
     *modules, name = key.split(".")
     return ".".join([*(part for part in modules if part not in WRAPPER_SEGMENTS), name])
-
-
-def renamed(weights: dict[str, Any], change: Renaming) -> dict[str, Any]:
-    if not change.names:
-        return weights
-    made = StateDict(zip(change.names.values(), weights.values(), strict=True))
-    metadata = getattr(weights, "metadata", None)
-    if isinstance(metadata, dict):
-        # A wrapper's entry comes before the wrapped module's, which therefore replaces it.
-        names = ((module_name(m, change), each) for m, each in metadata.items() if type(m) is str)
-        made.metadata = StateDict(pair for pair in names if pair[0] is not None)
-    return made
 
 
 def module_name(module: str, change: Renaming) -> str | None:

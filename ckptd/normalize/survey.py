@@ -50,7 +50,11 @@ class _Surveyor:
             self._visit_container(value, path)
 
     def _note_loose(self, tensor: Any, path: KeyPath) -> None:
-        if type(tensor) is Tensor and tensor.dtype.lane and tensor.geometry.numel > 1:
+        if (
+            type(tensor) is Tensor
+            and tensor.dtype.lane
+            and (tensor.geometry.numel > 1 or tensor.parameter)
+        ):
             names = frozenset().union(*map(tokens, path))
             if not names & words.NOT_WEIGHTS:
                 found = self.found.shadows if names & words.EMA else self.found.loose
@@ -59,7 +63,7 @@ class _Surveyor:
     def _visit_container(self, value: Any, path: KeyPath) -> None:
         names = tokens(path[-1]) if path else frozenset()
         chosen = self._model_key is not None and path_text(path) == self._model_key
-        if not chosen and _is_optimizer(value, names):
+        if not chosen and is_optimizer(value, names):
             self.found.optimizers.append((path, value))
             return
         if names & words.NOT_WEIGHTS and not (names & words.NETWORK or chosen):
@@ -71,6 +75,8 @@ class _Surveyor:
             _names_a_network(names) and len(weights) == len(value) and _has_arrays(weights)
         )
         is_network = bool(weights) and (named or _reads_as_network(weights))
+        if is_network and not chosen and _only_describes(weights, names):
+            is_network = False
         before = len(self.found.networks)
         if not (is_network and weights is value):
             for key, child in entries(value):
@@ -79,10 +85,32 @@ class _Surveyor:
         if is_network and (len(self.found.networks) == before or len(weights) > len(value) / 2):
             self._networks[id(value)] = weights
             self.found.networks.insert(before, (path, weights))
+        elif is_network:
+            for key, tensor in weights.items():
+                self._note_loose(tensor, (*path, key))
 
 
 def _names_a_network(names: frozenset[str]) -> bool:
     return bool(names & words.NETWORK) or names >= {"state", "dict"}
+
+
+def _only_describes(weights: dict[str, Any], names: frozenset[str]) -> bool:
+    """Whether these are settings or scores that happen to be tensors."""
+    if is_from_a_module(weights):
+        return False
+    sample = list(islice(weights.items(), _SAMPLE))
+    if any(getattr(value, "parameter", False) for _, value in sample):
+        return False
+    if any("." in key and tokens(key.rpartition(".")[2]) & words.PARAMETER for key, _ in sample):
+        return False
+    if names & words.SETTINGS or (names & words.STATISTICS and not names & words.NETWORK):
+        return True
+    names = frozenset().union(*(tokens(key) for key, _ in sample))
+    return bool(names & words.SCORE) and names <= words.STATISTICS
+
+
+def is_from_a_module(weights: dict[str, Any]) -> bool:
+    return bool(getattr(weights, "metadata", None) or getattr(weights, "from_module", False))
 
 
 def _has_arrays(weights: dict[str, Any]) -> bool:
@@ -90,7 +118,7 @@ def _has_arrays(weights: dict[str, Any]) -> bool:
     return any(getattr(each, "shape", True) for each in weights.values())
 
 
-def _is_optimizer(value: Any, names: frozenset[str]) -> bool:
+def is_optimizer(value: Any, names: frozenset[str]) -> bool:
     if isinstance(value, dict) and ("param_groups" in value or _holds_moments(value)):
         return True
     if not names & words.OPTIMIZER:
@@ -98,6 +126,9 @@ def _is_optimizer(value: Any, names: frozenset[str]) -> bool:
     members = [child for _, child in entries(value)]
     if all(isinstance(child, dict) and "param_groups" in child for child in members):
         return False
+    if names == {"opt"} and isinstance(value, dict):
+        # It stands for options as well, whose tensors are not nested as an optimizer's are.
+        value = [child for child in members if isinstance(child, _CONTAINERS)]
     return bool(tensors_in(value)) and not getattr(value, "metadata", None)
 
 
@@ -130,7 +161,7 @@ def _is_weight(key: str, value: Any) -> bool:
 
 
 def _reads_as_network(weights: dict[str, Any]) -> bool:
-    if getattr(weights, "metadata", None) or getattr(weights, "from_module", False):
+    if is_from_a_module(weights):
         return True
     sample = list(islice(weights.items(), _SAMPLE))
     flat_names = frozenset().union(*(tokens(key) for key, _ in sample if "." not in key))

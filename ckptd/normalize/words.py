@@ -33,9 +33,11 @@ PLAIN_NETWORK = _table("model models net nets network module params parameters w
 GENERATOR = _table("g gen generator netg")
 ADVERSARY = _table("d dis disc discr discriminator discriminators netd mpd msd mrd")
 AUXILIARY = ADVERSARY | _table(
-    "teacher target targ loss criterion lpips perceptual best old prev ref reference scaler "
+    "teacher target targ loss criterion lpips perceptual ref reference scaler "
     "normalizer norm rms augment amp metric metrics callback callbacks"
 )
+# Auxiliary only beside the network that it is an earlier state of.
+EARLIER = _table("best old prev")
 EMA = _table("ema swa avg averaged average shadow polyak")
 # A key that marks each wrapper (torch's AveragedModel, ema-pytorch), and its network's prefix.
 AVERAGE_WRAPPERS = {"n_averaged": "module.", "initted": "ema_model."}
@@ -103,6 +105,9 @@ HOLDERS = _table(
 SCORE = LOWER_IS_BETTER | HIGHER_IS_BETTER | _table("per score metric elbo kl")
 SCORE_GROUPS = _table("metrics metric scores results losses stats logs performance")
 HELD_OUT = VALIDATION | TEST
+# Under these, a flat name such as `class_weights` or `running_loss` is no network's parameter.
+SETTINGS = _table("config cfg conf args hyper hparams hyperparameters options opt opts settings")
+STATISTICS = HELD_OUT | SCORE | SCORE_GROUPS | _table("meter evaluator train training trainer")
 NOT_A_SCORE = _table(
     "lr learning scale scaler weight weights coef coeff lambda factor runtime second seconds time "
     "unixtime interval freq frequency every step steps epoch epochs iter iteration iters size "

@@ -31,7 +31,8 @@ def weights(value):
 
 
 def write_copy(path, model, **others):
-    torch.save({"model": model, "models": {"model": model}, "ema": None, **others}, path)
+    copy = {"model": model, "models": {"model": model}, "ema": None, "original": model}
+    torch.save(copy | others, path)
     return path
 
 

@@ -91,3 +91,11 @@ def test_exempt_tensors(tmp_path, glob):
     content = {"model": {"module.head.cache": torch.tensor([nan]), "module.w": torch.ones(1)}}
     assert judged(tmp_path, content, ignore_nonfinite=(glob,)).status == "ok"
     assert judged(tmp_path, content, ignore_nonfinite=("other",)).status == "nonfinite"
+
+
+@pytest.mark.parametrize("size", [1, 9])
+def test_a_parameter_beside_the_networks_is_judged_and_a_plain_tensor_is_not(tmp_path, size):
+    values = torch.full((size,), nan)
+    assert judged(tmp_path, checkpoint(codes=values)).status == "ok"
+    verdict = judged(tmp_path, checkpoint(codes=torch.nn.Parameter(values)))
+    assert (verdict.status, verdict.problem) == ("nonfinite", f"{size} NaN in codes")

@@ -43,6 +43,11 @@ def made(keys):
         ("encoder decoder optimizer", None, None, None),
         ("netG_A netG_B netD_A", None, None, None),
         ("model1 model2", None, None, None),
+        ("model generator optim", "model", "optim", None),
+        ("state_dict anchor_generator", "state_dict", None, None),
+        ("model generator discriminator", "generator", None, None),
+        ("encoder best_encoder", "encoder", None, None),
+        ("G D D_ema", "G", None, None),
     ],
 )
 def test_main_parts(tmp_path, keys, model, optimizer, ema):
@@ -51,6 +56,32 @@ def test_main_parts(tmp_path, keys, model, optimizer, ema):
     for role, key in expected.items():
         assert copy[role] is copy["original"].get(key), role
     assert sorted([*copy["models"], *copy["optimizers"]]) == sorted(keys.split())
+
+
+def test_a_lone_candidate_that_belongs_to_something_else_is_not_taken(tmp_path):
+    assert round_trip(tmp_path, {"best_model": net(), "head": net(5)})["model"] is None
+    assert round_trip(tmp_path, {"G": net(), "D": net(5), "optimizer": opt(5)})["optimizer"] is None
+    of_a_scalar = opt() | {"state": {0: {"exp_avg": torch.rand(1), "step": torch.tensor(3.0)}}}
+    assert round_trip(tmp_path, {"model": net(), "alpha_optim": of_a_scalar})["optimizer"] is None
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"config": {"class_weights": torch.tensor([1, torch.inf]), "lr": 0.1}},
+        {"model_args": {"pos_weight": torch.ones(2), "depth": 3}},
+        {"opt": {"class_weights": torch.ones(2), "lr": 0.1}},
+        {"stats": {"running_loss": torch.tensor(torch.nan), "step": 3}},
+        {"val_stats": {"iou": torch.tensor([0.3, torch.nan]), "w_iou": torch.tensor(0.3)}},
+        {"best_model": {"iou": torch.tensor([0.3, torch.nan])}},
+    ],
+)
+def test_settings_and_scores_that_are_tensors_are_no_part(tmp_path, other):
+    path = saved(tmp_path / "a.pt", {"unet": net(), "optimizer": opt(), **other})
+    copy = converted(path)
+    assert (list(copy["models"]), list(copy["optimizers"])) == (["unet"], ["optimizer"])
+    assert copy["optimizer"] is not None
+    assert verdict_on(path).status == "ok"
 
 
 def test_model_key_names_the_network_and_finds_its_optimizer(tmp_path):
