@@ -107,10 +107,11 @@ def resolve(source: Source) -> "Request":
     from ckptd.conversion.jobs import outline
     from ckptd.discovery.lone import describe
     from ckptd.findings import Request
+    from ckptd.queries.reading import as_recorded
 
     name = os.path.basename(path)
     step, epoch, metrics = describe(name, outline(path))
-    return Request(files={name: path}, step=step, epoch=epoch, metrics=metrics)
+    return as_recorded(Request(files={name: path}, step=step, epoch=epoch, metrics=metrics), path)
 
 
 def select(run: StrPath, *, last: int | None = None, best: int | None = None) -> "list[Request]":

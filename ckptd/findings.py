@@ -21,7 +21,7 @@ class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
     file's only line has the key "".
 
     `digest` is the content digest that a check of this file alone would find, where the headers
-    give it.
+    give it. `own` marks a normalized file or an export that ckptd wrote.
     """
 
     kind: Literal["tensors", "text", "truncated", "corrupt", "unsupported", "unreadable", "foreign"]
@@ -36,6 +36,7 @@ class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pointers: tuple[tuple[str, str], ...] = ()
     has_histories: bool = False
     digest: str | None = None
+    own: Literal["normalized", "export"] | None = None
 
 
 class Request(Struct, frozen=True, kw_only=True):

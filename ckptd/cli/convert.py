@@ -50,7 +50,14 @@ def convert_command(
     def work(bar: Bar) -> None:
         request = reading.as_asked(api.resolve(source), model_key, ignore)
         verdict = convert(
-            request, destination, layout=layout, part=part, dtype=dtype, force=force, progress=bar
+            request,
+            destination,
+            layout=layout,
+            part=part,
+            model_key=model_key,
+            dtype=dtype,
+            force=force,
+            progress=bar,
         )
         if verdict.status != "ok":
             warn(f"warning: {sentence(label(request), verdict.status, verdict.problem)}")

@@ -14,6 +14,7 @@ from ckptd.conversion.jobs import check
 from ckptd.conversion.statuses import label, sentence
 from ckptd.errors import Changed, NoCheckpoint
 from ckptd.findings import Request, Verdict
+from ckptd.queries.reading import as_recorded
 from ckptd.text import counted
 
 
@@ -55,7 +56,7 @@ def verify_command(
 def _saves(path: str) -> list[tuple[Request, str | None]]:
     """Each save, with the member that it lacks."""
     if not os.path.isdir(path):
-        return [(Request(files={os.path.basename(path): path}), None)]
+        return [(as_recorded(Request(files={os.path.basename(path): path}), path), None)]
     from pathlib import Path
 
     from ckptd.queries.sources import saves_under

@@ -11,7 +11,7 @@ from ckptd.conversion.destinations import check_destination
 from ckptd.conversion.saves import Save
 from ckptd.conversion.statuses import label, sentence
 from ckptd.conversion.together import check_unchanged, opened_together, verified
-from ckptd.conversion.writing import Output, SafetensorsFile, TorchFile, write_again
+from ckptd.conversion.writing import TorchFile, bare_weights, is_safetensors, write_again
 from ckptd.errors import BadCheckpoint, Mismatch, UsageError
 from ckptd.findings import Request
 from ckptd.formats import derived
@@ -36,9 +36,14 @@ def average(
         check_destination(path, [each for save in saves for each in save.paths], force)
         parts = _averaged_parts(saves)
         content = _normalized(saves, parts, [_healthy_digest(save, progress) for save in saves])
+        if is_safetensors(path) and not parts.model:
+            names = saves[-1].network_names()
+            raise UsageError(
+                f"{path} can hold one network; choose it from {names} with --model-key"
+            )
         with durable.replacing(path) as descriptor:
-            if path.name.endswith(".safetensors"):
-                output: Output = SafetensorsFile(descriptor, content["model"], {"format": "pt"})
+            if is_safetensors(path):
+                output = bare_weights(descriptor, path, content["model"], {})
             else:
                 output = TorchFile(descriptor, content)
             write_again(output, progress)

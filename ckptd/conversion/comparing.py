@@ -79,12 +79,15 @@ def _tensors(save: Save, mains: bool) -> dict[str, Any]:
     if not save.parts.networks:
         leaves = named_leaves(save.original)
         return {path_text(path): leaf for path, leaf in leaves if type(leaf) is Tensor}
-    return {
-        key if mains and part is save.parts.model else f"{part.key}/{key}": value
-        for part in save.parts.networks
-        for key, value in part.value.items()
-        if isinstance(value, TENSOR_TYPES)
-    }
+    found: dict[str, Any] = {}
+    for part in save.parts.networks:
+        prefix = "" if mains and part is save.parts.model else f"{part.key}/"
+        for key, value in part.value.items():
+            # A quantized layer keeps its weight and bias in a tuple.
+            for path, leaf in named_leaves(value) if isinstance(value, tuple) else [((), value)]:
+                if isinstance(leaf, TENSOR_TYPES):
+                    found.setdefault(prefix + path_text((key, *path)), leaf)
+    return found | {path_text(p.path): p.value for p in (*save.parts.shadows, *save.parts.loose)}
 
 
 def _note(difference: Difference, key: str, old: Any, new: Any) -> None:

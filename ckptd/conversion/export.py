@@ -12,7 +12,7 @@ from ckptd.conversion import originals
 from ckptd.conversion.destinations import check_destination
 from ckptd.conversion.saves import Save, opened
 from ckptd.conversion.statuses import label, naming
-from ckptd.conversion.writing import SafetensorsFile, TorchFile, write_normalized, write_verified
+from ckptd.conversion.writing import bare_weights, is_safetensors, write_normalized, write_verified
 from ckptd.errors import UsageError
 from ckptd.findings import Request, Verdict
 from ckptd.formats import derived
@@ -38,17 +38,21 @@ def convert(
     *,
     layout: str | None = None,
     part: str | None = None,
+    model_key: str | None = None,
     dtype: str | None = None,
     force: bool = False,
     progress: Progress | None = None,
 ) -> Verdict:
     """Raises for a save that cannot be read. A non-finite one is written, and its verdict says so.
 
-    Without a layout, a `part` or a `.safetensors` destination means "weights".
+    Without a layout, a `part` or a `.safetensors` destination means "weights". `model_key` must
+    be there, whereas the request's own may have been recorded for a tree of unlike runs.
     """
     path = Path(destination)
     layout, target = _layout(layout, part, path), _dtype(dtype)
     with naming(request), opened(request) as save:
+        if model_key:
+            _network(save, model_key, "--model-key")
         if layout == "original":
             return _original(save, path, target, force, progress)
         check_destination(path, save.paths, force)
@@ -68,13 +72,9 @@ def _layout(layout: str | None, part: str | None, path: Path) -> str:
         raise UsageError(f"there is no layout {layout}, only {', '.join(LAYOUTS)}")
     if layout == "original" and part:
         raise UsageError("--layout original keeps every part; leave out --part")
-    if layout != "original" and _is_safetensors(path):
-        return "weights"
-    return layout or ("weights" if part else "normalized")
-
-
-def _is_safetensors(path: Path) -> bool:
-    return path.name.endswith(".safetensors")
+    if layout == "normalized" and is_safetensors(path):
+        raise UsageError(f"{path} can hold only bare weights; name a .pth, or leave out --layout")
+    return layout or ("weights" if part or is_safetensors(path) else "normalized")
 
 
 def _dtype(name: str | None) -> DType | None:
@@ -111,7 +111,7 @@ def _original(
     origin = originals.origin_of(save)
     check_destination(path, save.paths, force, origin.formats if origin.several else ())
     lost = [f"the result lacks {each}" for each in originals.losses(origin, save.original)]
-    if _is_safetensors(path):
+    if is_safetensors(path):
         origin = replace(origin, formats=dict.fromkeys(origin.formats, "safetensors"))
         if origin.several:
             raise UsageError(f"this save has several files, so {path} would be a directory")
@@ -127,15 +127,11 @@ def _weights(
 ) -> Verdict:
     part = _part(save, key or "model")
     content = _caster([part], dtype)(part.value)
+    metadata = {
+        k: v for each in reversed(save.documents.values()) for k, v in each.metadata.items()
+    }
     with durable.replacing(path, save.request.mode) as descriptor:
-        if _is_safetensors(path):
-            # Transformers refuses a file that does not name its framework.
-            metadata = {"format": "pt"}
-            for document in save.documents.values():
-                metadata = document.metadata | metadata
-            verdict = write_verified(save, SafetensorsFile(descriptor, content, metadata), progress)
-        else:
-            verdict = write_verified(save, TorchFile(descriptor, content), progress)
+        verdict = write_verified(save, bare_weights(descriptor, path, content, metadata), progress)
     return replace(verdict, warnings=tuple(w for w in verdict.warnings if "--model-key" not in w))
 
 
@@ -150,20 +146,20 @@ def _offered(save: Save) -> dict[str, Part]:
     return own | {key: part for key, part in main.items() if part}
 
 
-def _part(save: Save, key: str) -> Part:
+def _part(save: Save, key: str, option: str = "--part") -> Part:
     offered = _offered(save)
     part = offered.get(key) or named_network(save.parts.networks, key)
     name = label(save.request)
     if part is None:
-        listed = f"choose --part from {', '.join(list(offered)[:20])}"
+        listed = f"choose {option} from {', '.join(list(offered)[:20])}"
         raise UsageError(f"{name} has no part {key}; {listed if offered else 'it has no weights'}")
     if part.partial:
         raise UsageError(f"{name} holds only a shard of {key}; join the shards with its framework")
     return part
 
 
-def _network(save: Save, key: str) -> Part:
-    part = _part(save, key)
+def _network(save: Save, key: str, option: str = "--part") -> Part:
+    part = _part(save, key, option)
     if part not in save.parts.networks:
         raise UsageError(f"{key} is not a network; write it with --layout weights")
     return part

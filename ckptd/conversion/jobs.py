@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ckptd import durable
-from ckptd.conversion import collector, outlines, recent
+from ckptd.conversion import outlines, recent
 from ckptd.conversion.saves import opened
 from ckptd.conversion.statuses import status_of
 from ckptd.errors import BadCheckpoint, Foreign
@@ -23,12 +23,8 @@ def outline(path: str, model_key: str | None = None) -> Outline:
     try:
         if path.endswith(SHARD_SUFFIX):
             return outlines.outline_of_shard(path)
-        with collector.paused():
-            document = recent.open_document(path)
-            try:
-                return outlines.outline_of(path, document, model_key)
-            finally:
-                recent.set_aside(path, document)
+        with recent.borrowed(path) as document:
+            return outlines.outline_of(path, document, model_key)
     except Foreign as error:
         return Outline(kind="foreign", problem=str(error))
     except BadCheckpoint as error:
@@ -59,12 +55,8 @@ def check(request: Request, progress: "Progress | None" = None) -> Verdict:
 
 def recorded(path: str) -> Recorded:
     try:
-        with collector.paused():
-            document = recent.open_document(path)
-            try:
-                return outlines.recorded_in(path, document)
-            finally:
-                recent.set_aside(path, document)
+        with recent.borrowed(path) as document:
+            return outlines.recorded_in(path, document)
     except BadCheckpoint:
         return Recorded()
 

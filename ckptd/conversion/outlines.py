@@ -9,7 +9,7 @@ from ckptd.conversion.saves import parts_of
 from ckptd.errors import Foreign
 from ckptd.findings import Outline, Recorded
 from ckptd.formats import texts
-from ckptd.formats.document import Document
+from ckptd.formats.document import EXPORT_METADATA, Document
 from ckptd.formats.recognize import ZIP_SIGNATURE
 from ckptd.formats.scalars import number
 from ckptd.formats.sources import File
@@ -20,6 +20,7 @@ from ckptd.normalize.config import config_text, find_config
 from ckptd.normalize.parts import Part, Parts
 from ckptd.normalize.pointers import mentions, pointers
 from ckptd.normalize.progress import counters
+from ckptd.normalize.survey import is_from_a_module
 from ckptd.normalize.words import tokens
 
 _LONGEST_CONFIG_TEXT = 64 << 10
@@ -51,18 +52,21 @@ def outline_of(path: str, document: Document, model_key: str | None) -> Outline:
         shapes=_shapes_digest([shape for _, shape in shapes]) if shapes else "",
         optimizer=bool(parts.optimizers),
         digest=digests.of_document(document) if stated else None,
+        own="normalized" if is_copy else "export" if _is_export(document) else None,
         **facts,
     )
+
+
+def _is_export(document: Document) -> bool:
+    return document.exported or document.metadata.items() >= EXPORT_METADATA.items()
 
 
 def _is_certain(network: Part) -> bool:
     """Dotted keys alone may as well be a robot's observations, or each layer's activations."""
     if tokens(path_text(network.path)) & (words.NETWORK | words.FILLER):
         return True
-    marked = getattr(network.value, "metadata", None) or getattr(
-        network.value, "from_module", False
-    )
-    return bool(marked) or any(tokens(key) & words.PARAMETER for key in islice(network.value, 1000))
+    keys = islice(network.value, 1000)
+    return is_from_a_module(network.value) or any(tokens(key) & words.PARAMETER for key in keys)
 
 
 def _facts_in(document: Document) -> Any:
@@ -87,14 +91,9 @@ def _shapes(parts: Parts) -> dict[str, tuple[int, ...]]:
     if not parts.networks:
         return {path_text(part.path): part.value.shape for part in parts.loose}
     if parts.model or len(parts.networks) == 1:
-        weights = (parts.model or parts.networks[0]).value
-        return {key: getattr(each, "shape", ()) for key, each in weights.items()}
+        return (parts.model or parts.networks[0]).shapes
     distinct = {id(part.value): part for part in parts.networks}.values()
-    return {
-        f"{part.key}/{key}": getattr(each, "shape", ())
-        for part in distinct
-        for key, each in part.value.items()
-    }
+    return {f"{part.key}/{key}": shape for part in distinct for key, shape in part.shapes.items()}
 
 
 def _shapes_digest(shapes: list[tuple[int, ...]]) -> str:

@@ -1,7 +1,10 @@
 """Keeps a large parsed file for a few seconds, since a check usually follows its outline."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from ckptd.conversion import collector
 from ckptd.errors import BadCheckpoint
 from ckptd.formats.document import Document
 from ckptd.formats.recognize import read_document
@@ -34,7 +37,17 @@ def _reopen(document: Document) -> bool:
     return False
 
 
-def set_aside(path: str, document: Document) -> None:
+@contextmanager
+def borrowed(path: str) -> Iterator[Document]:
+    with collector.paused():
+        document = open_document(path)
+        try:
+            yield document
+        finally:
+            _set_aside(path, document)
+
+
+def _set_aside(path: str, document: Document) -> None:
     """Close the document, and keep what was parsed if that took long."""
     global _timer
     document.close()

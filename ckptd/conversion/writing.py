@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ckptd.conversion import digests
@@ -13,6 +14,7 @@ from ckptd.findings import Verdict
 from ckptd.formats import derived, pickler
 from ckptd.formats.archive import ArchiveSink
 from ckptd.formats.census import Census
+from ckptd.formats.document import EXPORT_FOLDER, EXPORT_METADATA
 from ckptd.formats.fused import Progress, fused_pass
 from ckptd.formats.safetensors_format import can_hold, header_for
 from ckptd.formats.sinks import FileSink
@@ -21,10 +23,10 @@ from ckptd.formats.walk import key_text
 
 
 class TorchFile:
-    def __init__(self, descriptor: int, content: Any) -> None:
+    def __init__(self, descriptor: int, content: Any, folder: bytes = b"archive/") -> None:
         self.pickle, keys = pickler.dump(content)
         self.storages = list(keys)
-        self.sink = ArchiveSink(descriptor, len(self.pickle), keys)
+        self.sink = ArchiveSink(descriptor, len(self.pickle), keys, folder)
 
     def finish(self, crcs: dict[Storage, int]) -> None:
         self.sink.finish(self.pickle, crcs)
@@ -69,6 +71,18 @@ def _check_fits_safetensors(weights: Any) -> None:
 
 
 Output = TorchFile | SafetensorsFile
+
+
+def bare_weights(descriptor: int, path: Path, weights: Any, metadata: dict[str, str]) -> Output:
+    """Marked, so that an export beside a run's checkpoints is not taken for its latest."""
+    if not is_safetensors(path):
+        return TorchFile(descriptor, weights, EXPORT_FOLDER)
+    # Transformers refuses a file that does not name its framework.
+    return SafetensorsFile(descriptor, weights, metadata | {"format": "pt"} | EXPORT_METADATA)
+
+
+def is_safetensors(path: Path) -> bool:
+    return path.name.endswith(".safetensors")
 
 
 def write_verified(save: Save, output: Output, progress: Progress | None = None) -> Verdict:

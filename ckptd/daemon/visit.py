@@ -215,7 +215,5 @@ def visiting(
     """
     with tree.writable.locked(scope, wait=wait) if tree.writable else nullcontext():
         if tree.writable and locate(tree.site.directory).store != tree.site.store:
-            raise StoresNest(
-                f"{tree.site.store} has just been superseded; try again"
-            )
+            raise StoresNest(f"{tree.site.store} has just been superseded; try again")
         yield Visit(tree, scope, only)

@@ -13,7 +13,9 @@ def describe(name: str, outline: Outline) -> tuple[int | None, int | None, dict[
     item = Item(name, parse(name), (File(name, (0, 0, 0, 0), outline),))
     (stream,) = streams_of([item], ())
     named = {}
-    if is_labelled(item.name) or stream.evidence == "counter" or outline.optimizer:
+    knows_its_own = outline.own == "normalized" and (outline.step, outline.epoch) != (None, None)
+    is_supported = is_labelled(item.name) or stream.evidence == "counter" or outline.optimizer
+    if is_supported and not knows_its_own:
         named = dict(zip(stream.fields, map(int, next(iter(stream.items))), strict=True))
     metrics = scores_in(item.name) | outline.metrics
     return named.get("step", outline.step), named.get("epoch", outline.epoch), metrics

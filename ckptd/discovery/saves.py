@@ -134,7 +134,8 @@ def _series_of(group: Group, accepted: set[frozenset[str]]) -> Iterator[_Series]
 def _saves(series: _Series, ties: Mapping[tuple[Strand, Position], list[str]]) -> Iterator[Save]:
     leader, stream = series.leader, series.leader.stream
     recognised = leader.has_optimizer or any(item.has_network for item in leader.items)
-    secondary = not recognised or bool(leader.words & _SECONDARY)
+    is_ours = all(file.outline.own for item in leader.items for file in item.weights)
+    secondary = is_ours or not recognised or bool(leader.words & _SECONDARY)
     steps = [counter(draft.files, "step") for draft in series.drafts if not draft.fault]
     step_is_stuck = len(steps) > 1 and len(set(steps)) == 1
     for draft in series.drafts:

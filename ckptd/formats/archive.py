@@ -30,17 +30,20 @@ _FIXED_RECORDS = {b"byteorder": b"little", b"version": b"3\n"}
 class ArchiveSink(FileSink):
     """Lays the file out at once, so that threads can fill it in any order."""
 
-    def __init__(self, descriptor: int, pickle_size: int, keys: dict[Storage, int]) -> None:
+    def __init__(
+        self, descriptor: int, pickle_size: int, keys: dict[Storage, int], folder: bytes
+    ) -> None:
         super().__init__(descriptor)
+        self._folder = folder
         self._records: dict[Storage, tuple[bytes, int, int]] = {}  # Name, start, extra field size.
         self._end = 0
         self._pickle = self._reserve(b"data.pkl", pickle_size)
         self._fixed = {self._reserve(n, len(data)): data for n, data in _FIXED_RECORDS.items()}
-        self._place([(each, b"archive/data/%d" % keys[each]) for each in in_source_order(keys)])
+        self._place([(each, b"%bdata/%d" % (folder, keys[each])) for each in in_source_order(keys)])
 
     def _reserve(self, name: bytes, size: int) -> Storage:
         storage = Storage(Memory(b""), 0, size)
-        self._place([(storage, b"archive/" + name)])
+        self._place([(storage, self._folder + name)])
         return storage
 
     def _place(self, records: Iterable[tuple[Storage, bytes]]) -> None:

@@ -10,6 +10,10 @@ from ckptd.formats.walk import name_of
 
 Format = Literal["zip", "legacy", "safetensors", "torchscript", "dcp", "pickle", "text"]
 
+# How bare weights that ckptd wrote are told: a zip's folder, and a safetensors header's entry.
+EXPORT_FOLDER = b"ckptd-export/"
+EXPORT_METADATA = {"exported_by": "ckptd"}
+
 
 class Document(Struct, eq=False, kw_only=True):
     """A check reads `storages`, which hold the tensors' data, and `extras`, a zip's other records
@@ -17,7 +21,8 @@ class Document(Struct, eq=False, kw_only=True):
     it is made of.
 
     `structure` is the bytes that, with the storages, determine the content; None where the file's
-    own differ from save to save. `inert` names the classes that became plain data.
+    own differ from save to save. `inert` names the classes that became plain data. `exported`
+    marks bare weights that ckptd wrote.
     """
 
     format: Format
@@ -28,6 +33,7 @@ class Document(Struct, eq=False, kw_only=True):
     structure: bytes | None = None
     checksummed: bool = False
     inert: set[str] = set()
+    exported: bool = False
     metadata: dict[str, str] = {}
     files: list[File] = []
 

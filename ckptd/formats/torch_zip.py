@@ -6,7 +6,7 @@ from zlib_ng import zlib_ng
 
 from ckptd.errors import BadCheckpoint, Corrupt, Foreign, Truncated
 from ckptd.formats import limits, script, zip_index
-from ckptd.formats.document import Document
+from ckptd.formats.document import EXPORT_FOLDER, Document
 from ckptd.formats.dtypes import DType
 from ckptd.formats.plain import Plain
 from ckptd.formats.screen import pickle_end
@@ -121,6 +121,7 @@ class Archive:
             structure=structure,
             checksummed=self.checksummed,
             inert=plain.inert,
+            exported=self.prefix == EXPORT_FOLDER,
             feeds=self._swapped,
         )
         for storage, error, problem in self._faults:

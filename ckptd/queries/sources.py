@@ -21,6 +21,7 @@ from ckptd.findings import Request
 from ckptd.paths import within
 from ckptd.queries.answering import Question, answer, site_of
 from ckptd.queries.opening import Opened, as_one_save, querying
+from ckptd.queries.reading import as_recorded
 from ckptd.records import Record, Save
 from ckptd.retention.ranking import rank
 from ckptd.settings import Settings
@@ -32,7 +33,7 @@ def request_for_directory(directory: Path) -> Request:
     if save := as_one_save(directory):
         if save.fault and save.fault[0] == "incomplete":
             raise Truncated(f"{directory} is incomplete: {save.fault[1]}")
-        return request_for(save, directory.parent, Settings())
+        return as_recorded(request_for(save, directory.parent, Settings()), directory)
     try:
         found = answer(directory, Question("latest", "either")).checkpoint
     except NothingSaved:
@@ -41,13 +42,7 @@ def request_for_directory(directory: Path) -> Request:
         if not any(path.name.startswith(BUNDLE_WEIGHTS) for path in links):
             raise
         return Request(files={p.name: str(p) for p in links if ignored_as(p.name) is None})
-    request = request_for_checkpoint(
-        found | {"path": found["path"] if found["overwritten"] else None}
-    )
-    recorded = site_of(directory)
-    settings = recorded.policy_for(recorded.top).get("settings", {})
-    ignored = tuple(settings.get("ignore_nonfinite", ()))
-    return replace(request, model_key=settings.get("model_key"), ignore_nonfinite=ignored)
+    return request_for_checkpoint(found | {"path": found["path"] if found["overwritten"] else None})
 
 
 def run_of(path: Path) -> Path:
@@ -68,7 +63,7 @@ def request_for_checkpoint(checkpoint: dict[str, Any]) -> Request:
             f"{original or files[0]} is no longer there, and neither is a copy of it"
         )
     base = original if original not in files else os.path.commonpath([*map(os.path.dirname, files)])
-    return Request(
+    request = Request(
         files={os.path.relpath(path, base): path for path in files},
         step=checkpoint["step"],
         epoch=checkpoint["epoch"],
@@ -76,6 +71,7 @@ def request_for_checkpoint(checkpoint: dict[str, Any]) -> Request:
             name: value for name, value in checkpoint["recorded"].items() if value is not None
         },
     )
+    return as_recorded(request, checkpoint["files"][0])
 
 
 def select(run: Path, last: int | None, best: int | None) -> list[Request]:
@@ -118,7 +114,7 @@ def saves_under(directory: Path) -> Iterator[tuple[Request, str | None]]:
     """Each save, with the member that it lacks if any, and each other file of tensors."""
     directory = Path(os.path.realpath(directory))
     if save := as_one_save(directory):
-        yield request_for(save, directory.parent, Settings()), _lack(save)
+        yield as_recorded(request_for(save, directory.parent, Settings()), directory), _lack(save)
         return
     tree = Tree(site := site_of(directory), Reader(), writes=False)
     for scope in sorted(scope for scope, _, _ in tree.survey()):

@@ -44,3 +44,16 @@ def test_identical_and_damaged_files(tmp_path):
     assert "identical" in ckptd("diff", a, b).stdout
     b.write_bytes(b.read_bytes()[:-5])
     assert ckptd("diff", a, b, status=1).stderr.startswith(f"ckptd: {b} is truncated")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantized_layers_shadows_and_tensors_outside_the_network_are_compared(tmp_path):
+    def content():
+        layers = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(4, 4)))
+        ema = {"shadow_params": [torch.rand(3)]}
+        return {"model": layers.state_dict(), "ema": ema, "latents": torch.rand(3)}
+
+    moved = ckptd_json("diff", *(saved(tmp_path / name, content()) for name in "ab"))["moved"]
+    packed = "0._packed_params._packed_params"
+    expected = {f"{packed}/0", f"{packed}/1", "ema/shadow_params/0", "latents"}
+    assert {each["key"] for each in moved} == expected

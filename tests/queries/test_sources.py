@@ -8,7 +8,8 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 import ckptd
-from tests.trees import adam, diverged, weights
+from tests.running import ckptd as run
+from tests.trees import adam, diverged, full, weights
 
 
 def save_shards(directory, state):
@@ -52,3 +53,31 @@ def test_a_missing_source_names_what_is_there(trainer):
     trainer.steps(100)
     with pytest.raises(ckptd.NoCheckpoint, match=r"has step_100\.pt"):
         ckptd.load(trainer.root / "step_10.pt")
+
+
+@pytest.mark.parametrize("name", ["mean.pth", "mean_3.safetensors", "weights.pth"])
+def test_an_average_or_export_beside_a_run_does_not_become_its_latest(trainer, name):
+    trainer.steps(1, 2)
+    if name.startswith("mean"):
+        run("average", trainer.root, "--last", 2, "--output", trainer.root / name)
+    else:
+        ckptd.convert(trainer.root, trainer.root / name, layout="weights")
+    assert trainer.latest() == "step_2.pt"
+    assert trainer.listed()[name].status == "ok"
+
+
+def test_a_normalized_file_keeps_its_position_under_any_name(trainer, tmp_path):
+    ckptd.convert(trainer.write("last.pt", full(epoch=3)), tmp_path / "resnet_18.pt")
+    loaded = ckptd.load(tmp_path / "resnet_18.pt")
+    assert (loaded["step"], loaded["epoch"]) == (None, 3)
+
+
+def test_a_named_file_is_read_as_its_tree_is_watched(trainer, tmp_path):
+    actor = weights(fill=float("nan"))
+    path = trainer.write("a/step_1.pt", {"actor": actor, "critic": weights()})
+    trainer.watch(model_key="actor", ignore_nonfinite=("body.weight",), keep_copies=0)
+    for source in (path, *ckptd.checkpoints(trainer.root)):
+        assert ckptd.load(source)["model"]["body.weight"].isnan().all()
+    run("verify", path, ckptd.latest(trainer.root).path)
+    refusal = run("convert", path, tmp_path / "a.pth", "--model-key", "policy", status=2).stderr
+    assert "choose --model-key from actor, critic" in refusal
