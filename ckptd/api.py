@@ -110,7 +110,7 @@ def resolve(source: Source) -> "Request":
     from ckptd.queries.reading import as_recorded
 
     name = os.path.basename(path)
-    step, epoch, metrics = describe(name, outline(path))
+    step, epoch, metrics = describe(name, outline(path, alone=True))
     return as_recorded(Request(files={name: path}, step=step, epoch=epoch, metrics=metrics), path)
 
 

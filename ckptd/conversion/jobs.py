@@ -19,12 +19,12 @@ class _NotKept(Exception):
     """Carries a verdict out of `durable.replacing`, which then drops the file."""
 
 
-def outline(path: str, model_key: str | None = None) -> Outline:
+def outline(path: str, model_key: str | None = None, *, alone: bool = False) -> Outline:
     try:
         if path.endswith(SHARD_SUFFIX):
             return outlines.outline_of_shard(path)
         with recent.borrowed(path) as document:
-            return outlines.outline_of(path, document, model_key)
+            return outlines.outline_of(path, document, model_key, alone=alone)
     except Foreign as error:
         return Outline(kind="foreign", problem=str(error))
     except BadCheckpoint as error:

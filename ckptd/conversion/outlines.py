@@ -27,7 +27,8 @@ _LONGEST_CONFIG_TEXT = 64 << 10
 _MOST_FACTS = 100
 
 
-def outline_of(path: str, document: Document, model_key: str | None) -> Outline:
+def outline_of(path: str, document: Document, model_key: str | None, *, alone: bool) -> Outline:
+    """A file that stands `alone` is compared with no other, so it is spared the digests."""
     content = _facts_in(document)
     step, epoch = counters(content, number)
     is_copy = layout.is_normalized(content)
@@ -43,11 +44,15 @@ def outline_of(path: str, document: Document, model_key: str | None) -> Outline:
         facts["pointers"] = tuple(dict.fromkeys(facts["pointers"] + noted))
         return Outline(kind="text", **facts)
     parts = parts_of({os.path.basename(path): document.content}, model_key)
-    shapes = sorted(_shapes(parts).items())
-    stated = document.checksummed and document.structure is not None
+    shapes = [] if alone else sorted(_shapes(parts).items())
+    stated = document.checksummed and document.structure is not None and not alone
     return Outline(
         kind="tensors",
-        weights="network" if any(map(_is_certain, parts.networks)) else "loose" if shapes else None,
+        weights="network"
+        if any(map(_is_certain, parts.networks))
+        else "loose"
+        if parts.networks or parts.loose
+        else None,
         keys=digests.of_lines([name for name, _ in shapes]) if shapes else "",
         shapes=_shapes_digest([shape for _, shape in shapes]) if shapes else "",
         optimizer=bool(parts.optimizers),

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 
 from zlib_ng import zlib_ng
 
@@ -44,8 +45,10 @@ class _Pass:
 
     def run(self) -> dict[Storage, int]:
         # Small storages are bound by the interpreter, where threads would only contend.
-        for batch in _batches(self._small):
-            self._read_batch(batch)
+        are_many = sum(storage.nbytes for storage in self._small) > _SPAN
+        with self._sink.taking_many() if are_many else nullcontext():
+            for batch in _batches(self._small):
+                self._read_batch(batch)
         self._read_spans_on_threads()
         for storage in self._large:
             crc = 0

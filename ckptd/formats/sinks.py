@@ -4,9 +4,11 @@ import ctypes
 import fcntl
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from ckptd.durable import is_disk_full, write_all
+from ckptd.formats.behind import Write, writing_behind
 from ckptd.formats.sources import Bytes, File
 from ckptd.formats.tensors import Storage
 
@@ -37,6 +39,11 @@ class Sink:
     def put_small(self, batch: Iterable[tuple[Storage, Bytes, int]]) -> None:
         """Take whole small storages, each with its CRC."""
 
+    @contextmanager
+    def taking_many(self) -> Iterator[None]:
+        """Within this, a batch of small storages may still be on its way when the next comes."""
+        yield
+
 
 class MemorySink(Sink):
     def __init__(self, buffers: dict[Storage, memoryview]) -> None:
@@ -62,6 +69,7 @@ class FileSink(Sink):
         self.descriptor = descriptor
         self.positions: dict[Storage, int] = {}
         self._shared: dict[Storage, tuple[int, int]] = {}
+        self._write: Write = write_all
 
     def header(self, storage: Storage, crc: int) -> bytes:
         return b""
@@ -129,11 +137,18 @@ class FileSink(Sink):
                 continue
             header = self.header(storage, crc)
             if position - len(header) != end:
-                write_all(self.descriptor, b"".join(run), start)
+                if run:
+                    self._write(self.descriptor, b"".join(run), start)
                 run, start = [], position - len(header)
             run += (header, data)
             end = position + storage.nbytes
-        write_all(self.descriptor, b"".join(run), start)
+        self._write(self.descriptor, b"".join(run), start)
+
+    @contextmanager
+    def taking_many(self) -> Iterator[None]:
+        with writing_behind() as self._write:
+            yield
+        self._write = write_all
 
 
 def _outwait_clock_tick(file: File) -> None:

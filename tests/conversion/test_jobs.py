@@ -1,12 +1,14 @@
 """The daemon's view of files: outlines, digests, saves of several files, and rebuilding."""
 
 import argparse
+import errno
 import gc
 import json
 import os
 import pickle
 import subprocess
 import sys
+import threading
 import zipfile
 
 import pytest
@@ -15,6 +17,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from ckptd.conversion import recent
+from ckptd.conversion.export import convert
 from ckptd.conversion.jobs import outline, rebuild_original
 from ckptd.errors import CkptdError
 from ckptd.formats.tensors import Storage
@@ -24,6 +27,7 @@ from tests.formats.oracle import (
     converted,
     flip_bit_of,
     network,
+    request,
     rezipped,
     saved,
     verdict_on,
@@ -186,3 +190,20 @@ def test_outline_loads_neither_torch_nor_numpy(tmp_path):
     )
     path = saved(tmp_path / "a.pt", checkpoint(step=torch.tensor(4)))
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "4 set()\n"
+
+
+def test_many_small_tensors_are_copied_whole_or_the_full_disk_is_reported(tmp_path, monkeypatch):
+    content = {f"layer{index}.weight": torch.rand(9000) for index in range(400)}
+    source, threads = saved(tmp_path / "a.pt", content), threading.active_count()
+    assert_same(converted(source)["model"], content)
+
+    def refuse(descriptor, data, offset, real=os.pwrite):
+        if offset > 10_000_000 and len(data) > 100_000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return real(descriptor, data, offset)
+
+    before = set(tmp_path.iterdir())
+    monkeypatch.setattr(os, "pwrite", refuse)
+    with pytest.raises(OSError, match=r"No space left on device: .*b\.pth"):
+        convert(request(source), tmp_path / "b.pth")
+    assert (set(tmp_path.iterdir()), threading.active_count() <= threads) == (before, True)
