@@ -46,7 +46,8 @@ def _no_positions(leader: Strand, whole: Sequence[Draft]) -> str | None:
     named = [draft.position[-1] for draft in whole]
     if stream.evidence in ("word", "counter") or any(counts_like(named, c) for c in columns):
         return None
-    if any(is_labelled(parse(folder)) for folder in stream.directory.split("/")[-2:]):
+    folders = map(parse, stream.directory.split("/")[-2:])
+    if stream.evidence == "pace" or any(map(is_labelled, folders)):
         return "may be parts of one save"
     mains = (next((f for f in d.own if f.outline.weights == "network"), None) for d in whole)
     if len({file.outline.shapes for file in mains if file}) > 1:

@@ -8,13 +8,14 @@ from typing import Literal
 from msgspec import Struct
 
 from ckptd.discovery import words as table
+from ckptd.discovery.attempts import BURST
 from ckptd.discovery.counters import counts_like, in_proportion, is_progression, rises_with, stride
 from ckptd.discovery.items import Item
 from ckptd.discovery.names import match_pattern
 from ckptd.paths import basename, parent
 
 Position = tuple[float, ...]
-Evidence = Literal["pattern", "word", "counter", "time", "none"]
+Evidence = Literal["pattern", "word", "counter", "time", "pace", "none"]
 
 _ORDER = ("epoch", "step", "time")
 _TAKE_A_POSITION = (table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE | table.COUNT) - {
@@ -110,6 +111,8 @@ def _position_slots(
     evidence: Evidence = "word" if slots else "none"
     free = [slot for slot, kind in enumerate(kinds) if kind in ("free", "count")]
 
+    progress = _out_of_a_total(group) if not slots and not free else None
+    free += [] if progress is None else [progress]
     for field in ("step", "epoch"):
         inside = [item.counter(field) for item in group]
         matching = [slot for slot in free if counts_like(columns[slot], inside)]
@@ -118,6 +121,8 @@ def _position_slots(
             slots[field] = matching[-1]
             free.remove(matching[-1])
             evidence = "counter" if evidence == "none" else evidence
+    if not slots and progress is not None:
+        return {"epoch": progress}, "pace"
     if not slots and free:
         slots = _unlabelled(group, columns, free)
     elif set(slots) == {"epoch"}:
@@ -128,6 +133,21 @@ def _position_slots(
     if not slots and "time" in kinds:
         return {"time": kinds.index("time")}, "time"
     return slots, evidence
+
+
+def _out_of_a_total(group: list[Item]) -> int | None:
+    """The N of `N_of_M`, if the files are one network at several moments and not its shards."""
+    numbers, present = group[0].name.numbers, [item for item in group if item.files]
+    pairs = enumerate(pairwise(numbers))
+    slots = [s for s, (n, total) in pairs if total.label == "of" and n.label not in table.RANK]
+    if not slots or len({file.outline.keys for item in present for file in item.weights}) != 1:
+        return None
+    times = sorted(item.mtime for item in present)
+    bursts = 1 + sum(later - earlier > BURST for earlier, later in pairwise(times))
+    counts = {(item.counter("step"), item.counter("epoch")) for item in present} - {(None, None)}
+    moments = max(bursts, len(group) if len(counts) == len(present) else len(counts))
+    # Shards that are being written again are of two moments at most, and are all there.
+    return slots[0] if moments > 1 + (len(group) >= numbers[slots[0] + 1].value) else None
 
 
 def _unlabelled(group: list[Item], columns: list[list[float]], free: list[int]) -> dict[str, int]:

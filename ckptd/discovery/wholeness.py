@@ -121,8 +121,11 @@ def _damage(draft: Draft) -> tuple[str, str] | None:
             return "unsupported", f"{prefix}{outline.problem or 'it is not a checkpoint file'}"
     if not draft.networks:
         return "incomplete", "it has no weights"
-    shards = Counter((m[1], m[3]) for f in draft.files if (m := _SHARD.fullmatch(f.path)))
-    for (stem, total), count in shards.items():
+    pieces = [match for file in draft.files if (match := _SHARD.fullmatch(file.path))]
+    shards = Counter((match[1], match[3]) for match in pieces)
+    # Where N is the position, as in `ckpt-7-of-50.pt`, the others are no part of this save.
+    is_progress = not several and any(int(match[2]) in draft.position for match in pieces)
+    for (stem, total), count in shards.items() if not is_progress else ():
         if count < int(total):
             return "incomplete", f"{basename(stem)} has {count} of {int(total)} shards"
     return None

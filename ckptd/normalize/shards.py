@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from itertools import islice
 from typing import Any
 
 from ckptd.errors import Corrupt, Truncated
@@ -62,7 +63,11 @@ def _groups(members: dict[str, Any]) -> dict[str, list[str]]:
 
 def is_partial(name: str, content: Any, weights: dict[str, Any]) -> bool:
     """Whether these weights are only a share of their network."""
-    if (match := _SHARD.fullmatch(name)) and int(match[3]) > 1:
+    # A shard is flat, whereas `ckpt-7-of-50.pt` may be a whole save at epoch 7.
+    is_flat = isinstance(content, dict) and not any(
+        isinstance(v, dict) for v in islice(content.values(), 64)
+    )
+    if (match := _SHARD.fullmatch(name)) and int(match[3]) > 1 and is_flat:
         return True
     if Piece in set(map(type, weights.values())):
         return True

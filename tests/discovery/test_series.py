@@ -394,3 +394,26 @@ def test_a_save_stays_whole_while_a_new_file_changes_how_only_some_names_read(tr
             left = trainer.watch(keep_last=1)
             assert {n[1:] for n in left if n[0] == "D"} <= {n[1:] for n in left if n[0] == "G"}
     assert left == {"G_4_4000.pth", "D_4_4000.pth"}
+
+
+@pytest.mark.parametrize("template", ["ckpt_{}_of_50.pth", "checkpoint-{}-of-11.pt"])
+@pytest.mark.parametrize("has_counter", [True, False])
+def test_a_number_out_of_a_total_may_be_progress(trainer, template, has_counter):
+    names = [template.format(epoch) for epoch in EPOCHS]
+    for index, (name, epoch) in enumerate(zip(names, EPOCHS, strict=True)):
+        trainer.write(name, full(epoch=epoch) if has_counter else full())
+        left = trainer.watch(keep_last=1)
+        if index:
+            assert trainer.latest() == name
+    assert left == set(names[-1:] if has_counter else names)
+    assert ckptd.load(trainer.root)["model"].keys() == weights().keys()
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize("rewritten", [slice(0), slice(1), slice(-1, None)])
+def test_shards_with_the_same_keys_are_one_save(trainer, count, rewritten):
+    names = [f"ckpt_{rank + 1}_of_{count}.pt" for rank in range(count)]
+    trainer.save({name: full(epoch=1) for name in names})
+    trainer.save({name: full(epoch=2) for name in names[rewritten]})
+    assert trainer.watch(keep_last=1) == set(names)
+    assert [len(each.files) for each in ckptd.checkpoints(trainer.root)] == [count]
