@@ -10,7 +10,8 @@ TEMP_SUFFIX = ".ckptd-tmp"
 
 
 def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    found = (each for each in (error, error.__cause__) if isinstance(each, OSError))
+    return any(each.errno in (errno.ENOSPC, errno.EDQUOT) for each in found)
 
 
 def with_search(mode: int) -> int:

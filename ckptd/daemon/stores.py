@@ -34,7 +34,7 @@ def with_store(tree: Tree) -> Tree:
     try:
         store = Store.create(path)
     except OSError as error:
-        raise StoreError(f"the store cannot be made: {cause(error)}") from None
+        raise StoreError(f"the store cannot be made: {cause(error)}") from error
     if crowded and path == inside(root):
         reason = f"{root.parent} is read-only or another file system"
         say(f"the store has to go among the checkpoints, as {reason}", logging.WARNING)

@@ -1,6 +1,7 @@
 """`prune`: one explained prune, or the plan for one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +12,20 @@ from ckptd.daemon.ingest import check_new, ingest
 from ckptd.daemon.looking import look_ahead
 from ckptd.daemon.summary import described
 from ckptd.daemon.visit import Visit
-from ckptd.errors import UsageError
+from ckptd.durable import is_disk_full
+from ckptd.errors import StoreError, UsageError
 from ckptd.queries.answering import absolute, site_of
 from ckptd.queries.listing import below_top
 from ckptd.queries.opening import Opened
 from ckptd.records import Record, by_series
+from ckptd.retention.plan import Plan
 from ckptd.settings import Settings
 from ckptd.store import codec
+from ckptd.store.trash import delete_in_place
+from ckptd.text import cause
+
+# Enough for the catalog and the manifests of a first prune.
+_ROOM = 512 << 10
 
 
 class Pruned(NamedTuple):
@@ -35,38 +43,84 @@ def prune(
     """One prune under `rules` alone, of the tree as `watch` last read it."""
     if not Settings(**rules).prunes and not empty_trash:
         raise UsageError("prune needs a keep rule, such as --keep-last 3; nothing was changed")
-    site = site_of(directory)._replace(rules=codec.as_stored(dict(rules)))
-    opened = Opened(site, writes=False) if dry_run else Opened(site, creates=True, insists=True)
-    if site.top != ".":
+    stored, term = codec.as_stored(dict(rules)), rules.get("trash_for", 0.0)
+    parts = list(_make_room(directory, stored)) if empty_trash and not dry_run else []
+    try:
+        opened = _opened(directory, stored, writes=not dry_run)
+        return parts + list(opened.each(lambda visit: _prune(visit, dry_run, empty_trash, term)))
+    except (OSError, StoreError) as error:
+        if is_disk_full(error) and not empty_trash:
+            advice = "with --empty-trash, pruning needs no free space, and cannot be undone"
+            raise StoreError(f"{cause(error)}; {advice}") from None
+        raise
+
+
+def _opened(directory: Path, rules: dict[str, Any], *, writes: bool) -> Opened:
+    site = site_of(directory)._replace(rules=rules)
+    opened = Opened(site, writes=writes, creates=writes, insists=writes)
+    if (tree := opened.tree).site.top != ".":
         # A pointer to this run may lie anywhere in the tree.
-        tree = opened.tree
-        look_ahead(
-            tree,
-            [scope for scope, key, known in tree.survey(".") if known.answered != key],
-            always=True,
-        )
-    return list(
-        opened.each(lambda visit: _prune(visit, dry_run, empty_trash, rules.get("trash_for", 0.0)))
-    )
+        stale = [scope for scope, key, known in tree.survey(".") if known.answered != key]
+        look_ahead(tree, stale, always=True)
+    return opened
+
+
+def _make_room(directory: Path, rules: dict[str, Any]) -> Iterator[Pruned]:
+    """On a full disk even a move to the trash fails, so the first few are deleted where they lie.
+
+    That needs no lock: until there is room, nobody can pin or restore either.
+    """
+    if _has_room(directory):
+        return
+    visits = list(_opened(directory, rules, writes=False).each(lambda visit: visit))
+    trashed = ((v, r) for v in visits for r in below_top(v, v.all) if r.trashed)
+    for visit, record in chain(trashed, ((v, r) for v in visits for r in _victims(v))):
+        if record.trashed and visit.trash:
+            visit.trash.purge(record)
+        else:
+            freed, shown = _own_bytes(visit, record), _shown(visit, record, {}, is_pruned=True)
+            if delete_in_place(visit.tree.site.root, record):
+                yield Pruned([shown], freed, record.save.size, [])
+        if _has_room(directory):
+            return
+
+
+def _has_room(directory: Path) -> bool:
+    try:
+        if store := Opened(site_of(directory), creates=True, insists=True).tree.writable:
+            store.try_writing(_ROOM)
+    except (OSError, StoreError) as error:
+        if not is_disk_full(error):
+            raise
+        return False
+    return True
+
+
+def _victims(visit: Visit) -> list[Record]:
+    check_new(visit, copy=False)
+    if not visit.is_rebuilt:
+        visit.update(*(replace(record, rebuilt=False) for record in visit.all))
+    ingest(visit)
+    return pruning.to_prune(visit)
+
+
+def _shown(visit: Visit, record: Record, reasons: Plan, *, is_pruned: bool) -> dict[str, Any]:
+    shown = absolute(visit.tree.site, described(record, visit.policy, reasons))
+    return shown | {"status": "pruned"} if is_pruned else shown
 
 
 def _prune(visit: Visit, dry_run: bool, empty_trash: bool, term: float) -> Pruned:
     in_trash = [record for record in below_top(visit, visit.all) if record.trashed]
     if empty_trash and not dry_run:
         moves.purge(visit, in_trash)  # First, as pruning needs a little space itself.
-    check_new(visit, copy=False)
-    if not visit.is_rebuilt:
-        visit.update(*(replace(record, rebuilt=False) for record in visit.all))
-    ingest(visit)
-    reasons, victims = visit.plan(), pruning.to_prune(visit)
+    victims, reasons = _victims(visit), visit.plan()
     freed = {record.id: _own_bytes(visit, record) for record in victims}
     if not dry_run:
         victims = moves.trash(visit, [replace(record, bulk=True) for record in victims], term)
     gone = {record.id for record in victims}
     shown = [r for r in below_top(visit, visit.all) if r.place == "present" or r.id in gone]
     checkpoints = [
-        absolute(visit.tree.site, described(record, visit.policy, reasons))
-        | ({"status": "pruned"} if record.id in gone else {})
+        _shown(visit, record, reasons, is_pruned=record.id in gone)
         for series in by_series(shown).values()
         for record in series
     ]

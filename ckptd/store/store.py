@@ -200,5 +200,11 @@ class Store:
     def _conditions(self, top: str) -> Path:
         return self.path / f"problems-{_folder_name(top)}.json"
 
+    def try_writing(self, size: int) -> None:
+        """Only a write shows whether a quota has room."""
+        with self._locked_whole():
+            durable.write_bytes(probe := self.path / "probe", os.urandom(size), self.mode)
+            probe.unlink()
+
     def free_space(self) -> int:
         return shutil.disk_usage(self.path).free

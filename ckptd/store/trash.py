@@ -40,17 +40,6 @@ class Trash:
     def write_manifest(self, record: Record) -> None:
         self._store.write(self._manifest(record), codec.encoded(record))
 
-    def is_unchanged(self, record: Record, anchor: str) -> bool:
-        """Whether an anchor's files are still the ones that the plan was made for."""
-        try:
-            return all(
-                stamp_of(os.lstat(self._store.root / path))[:3] == stamp[:3]
-                for path, stamp in record.save.files.items()
-                if within(path, anchor)
-            )
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-
     def holds(self, record: Record) -> list[str]:
         return [a for a in record.save.anchors if os.path.lexists(self.path_of(record, a))]
 
@@ -58,7 +47,7 @@ class Trash:
         """Move what is not yet in the trash. False, with nothing moved, if any of that changed."""
         moved = self.holds(record)
         anchors = [anchor for anchor in record.save.anchors if anchor not in moved]
-        if not all(self.is_unchanged(record, anchor) for anchor in anchors):
+        if not all(_is_unchanged(self._store.root, record, anchor) for anchor in anchors):
             return False
         self.write_manifest(record)
         for anchor in anchors:
@@ -82,11 +71,39 @@ class Trash:
     def purge(self, record: Record) -> None:
         """The files go first, which needs no free space."""
         if os.path.lexists(self.folder(record)):
-            for directory, _, _ in os.walk(self.folder(record)):
-                if not os.access(directory, os.W_OK):
-                    os.chmod(directory, 0o700)
-            shutil.rmtree(self.folder(record))
+            _remove(self.folder(record))
         self._manifest(record).unlink(missing_ok=True)
+
+
+def delete_in_place(root: Path, record: Record) -> bool:
+    """For a user who has asked to do without the trash. False, with nothing gone, if it changed."""
+    if not all(_is_unchanged(root, record, anchor) for anchor in record.save.anchors):
+        return False
+    for anchor in record.save.anchors:
+        _remove(root / anchor)
+    return True
+
+
+def _is_unchanged(root: Path, record: Record, anchor: str) -> bool:
+    """Whether an anchor's files are still the ones that the plan was made for."""
+    try:
+        return all(
+            stamp_of(os.lstat(root / path))[:3] == stamp[:3]
+            for path, stamp in record.save.files.items()
+            if within(path, anchor)
+        )
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def _remove(path: Path) -> None:
+    if path.is_symlink() or not path.is_dir():
+        path.unlink()
+        return
+    for directory, _, _ in os.walk(path):
+        if not os.access(directory, os.W_OK):
+            os.chmod(directory, 0o700)
+    shutil.rmtree(path)
 
 
 def obstacle(store_device: int, root: Path, anchor: str) -> str | None:

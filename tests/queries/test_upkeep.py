@@ -1,11 +1,16 @@
 """`prune`, `restore`, `pin`, `unpin` and `rollback`."""
 
+import errno
 import os
 import time
 
+import pytest
 import torch
 
 import ckptd
+from ckptd.errors import StoreError
+from ckptd.queries import by_path
+from ckptd.queries.prune import prune
 from tests.running import ckptd as run
 from tests.running import ckptd_json
 from tests.trees import DAY, adam, cut_off, diverged, full, step_names, trashed, weights
@@ -122,3 +127,20 @@ def test_a_term_in_the_trash_that_prune_was_given_outlasts_the_daemons(trainer):
     for days, left in ((6, ["step_1.pt"]), (8, [])):
         trainer.watch(keep_last=1, clock=lambda days=days: time.time() + days * DAY)
         assert trashed(trainer.root) == left
+
+
+def test_a_spent_quota_is_pruned_only_when_asked_to_skip_the_trash(trainer, monkeypatch):
+    first, second, *_ = trainer.steps(1, 2, 3, 4)
+    by_path.pin(first)
+
+    def refuse(*args, real=os.pwrite):
+        if second.exists():
+            raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+        return real(*args)
+
+    monkeypatch.setattr(os, "pwrite", refuse)
+    with pytest.raises(StoreError, match=r"quota exceeded.*--empty-trash"):
+        prune(trainer.root, {"keep_last": 1}, dry_run=False, empty_trash=False)
+    assert trainer.files() == step_names(1, 2, 3, 4)
+    prune(trainer.root, {"keep_last": 1}, dry_run=False, empty_trash=True)
+    assert trainer.files() == step_names(1, 4)

@@ -112,6 +112,24 @@ def test_a_disk_that_fills_up_costs_no_checkpoint(root, log, inbox):
 
 
 @pytest.mark.system
+@pytest.mark.parametrize("has_store", [False, True])
+def test_a_disk_with_no_free_block_can_be_pruned(root, has_store):
+    with mounted("mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", root):
+        run = Run(root / "a")
+        for step in range(1, 7):
+            run.save(step, size=MEGABYTE // 3)
+        if has_store:
+            ckptd("pin", run.path(1))
+        fill(root / "filler")
+        assert "--empty-trash" in ckptd("prune", root, "--keep-last", 2, status=1).stderr
+        assert run.steps() == [1, 2, 3, 4, 5, 6]
+        shown = ckptd_json("prune", root, "--keep-last", 2, "--empty-trash")
+        assert run.steps() == [1] * has_store + [5, 6]
+        pruned = [each["step"] for each in shown if each["status"] == "pruned"]
+        assert pruned == [1, 2, 3, 4][has_store:]
+
+
+@pytest.mark.system
 @pytest.mark.parametrize(("limit", "value"), [("instances", 0), ("watches", 0), ("watches", 2)])
 def test_an_exhausted_inotify_limit_leaves_the_scan(root, run, log, limit, value):
     # /proc/sys/user holds the limits of the new user namespace alone.
