@@ -5,10 +5,8 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from ckptd.discovery.scan import BURST
 from ckptd.records import Record
-
-# Modification times closer than this may come from one burst of copying, and mean nothing.
-BURST = 60.0
 
 
 def place(

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ckptd.discovery.attempts import BURST, place
-from ckptd.discovery.scan import MTIME, Stamp
+from ckptd.discovery.attempts import place
+from ckptd.discovery.scan import BURST, MTIME, Stamp
 from ckptd.findings import Verdict
 from ckptd.records import WHOLE, Place, Record, Save, Status, by_series
 

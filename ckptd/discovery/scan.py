@@ -14,6 +14,8 @@ from ckptd.paths import join, within
 
 Stamp = tuple[int, int, int, int]
 INODE, SIZE, MTIME, CTIME = range(4)
+# Modification times closer than this may come from one burst of copying, and mean nothing.
+BURST = 60.0
 STORE_SUFFIX = ".ckptd"
 EXCLUDED = "excluded files"
 

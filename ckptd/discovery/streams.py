@@ -8,10 +8,10 @@ from typing import Literal
 from msgspec import Struct
 
 from ckptd.discovery import words as table
-from ckptd.discovery.attempts import BURST
 from ckptd.discovery.counters import counts_like, in_proportion, is_progression, rises_with, stride
 from ckptd.discovery.items import Item
 from ckptd.discovery.names import match_pattern
+from ckptd.discovery.scan import BURST
 from ckptd.paths import basename, parent
 
 Position = tuple[float, ...]

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
+from ckptd.discovery.scan import BURST
 from ckptd.errors import NoCheckpoint, NothingSaved
 from ckptd.paths import basename, join, relative, within
 
 Answer = dict[str, Any]
 Which = Literal["latest", "best"]
-
-# Among files that were found together, times this close say nothing about their order.
-_BURST = 60.0
 
 
 class Choice(NamedTuple):
@@ -73,7 +71,7 @@ def _overtakes(entry: dict[str, Any], newest: dict[str, Any]) -> bool:
     if entry["digest"] and entry["digest"] == newest["digest"] and not newest["numbered"]:
         return bool(entry["numbered"])
     together = (
-        entry["first_sight"] and newest["first_sight"] and other["saved"] - one["saved"] < _BURST
+        entry["first_sight"] and newest["first_sight"] and other["saved"] - one["saved"] < BURST
     )
     # Two numbered series may be two experiments, whose positions cannot be compared.
     if (
