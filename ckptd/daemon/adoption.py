@@ -11,14 +11,15 @@ from msgspec.structs import replace
 from ckptd import durable
 from ckptd.daemon.announcing import say
 from ckptd.daemon.ingest import ingest
+from ckptd.daemon.inheritance import linked, rebased
 from ckptd.daemon.moves import bring_back, finish_moves
 from ckptd.daemon.tree import Tree
 from ckptd.daemon.visit import Visit, visiting
-from ckptd.errors import AlreadyWatched, CkptdError
+from ckptd.errors import AlreadyWatched
 from ckptd.paths import join, within
-from ckptd.records import Policy, Record
+from ckptd.records import Policy
 from ckptd.store import codec
-from ckptd.store.site import Site, beside, inside, is_store, read_policies, root_of
+from ckptd.store.site import Site, beside, holds_records, inside, is_store, read_policies, root_of
 from ckptd.store.store import Store
 
 
@@ -28,6 +29,10 @@ def inner_stores(tree: Tree) -> list[Path]:
     return [path for path in sorted(tree.nested.copy()) if path not in own and path.exists()]
 
 
+def unadopted(tree: Tree) -> list[Path]:
+    return list(filter(holds_records, inner_stores(tree)))
+
+
 def refuse_if_watched(path: Path) -> None:
     if daemon := Store(path).daemon():
         raise AlreadyWatched(
@@ -35,29 +40,36 @@ def refuse_if_watched(path: Path) -> None:
         )
 
 
-def adopt_all(tree: Tree) -> bool:
-    """True if there were any. A tree that does not write only reads them.
+def adopt(tree: Tree, path: Path, *, leave_copies: bool = False) -> None:
+    """A tree that does not write only reads the inner store.
 
-    One that cannot be adopted holds up no other.
+    `leave_copies` is for a caller who comes back for them, once nobody can be about to open one.
     """
-    found, failures = inner_stores(tree), []
-    for path in found:
-        tree.nested.discard(path)
-        try:
-            with tree.writable.adopting() if tree.writable else nullcontext():
-                if is_store(path):  # Another process may have been quicker.
-                    tree.mending(partial(_adopt, tree, Store(path)))
-        except (OSError, CkptdError) as error:
-            failures.append(error)
-    if failures:
-        raise failures[0]
-    return bool(found)
+    tree.nested.discard(path)
+    with tree.writable.adopting() if tree.writable else nullcontext():
+        if not is_store(path):  # Another process was quicker.
+            return
+        if tree.writable:
+            refuse_if_watched(path)
+            Store(path).wait_for_visits()
+        if had_records := holds_records(path):
+            tree.mending(partial(_adopt, tree, Store(path)))
+        if tree.writable:
+            _clear(path, leave_copies=leave_copies and had_records)
+            if had_records:
+                say(f"adopted the pins, scores, copies and trash of {path}")
+
+
+def _clear(store: Path, *, leave_copies: bool) -> None:
+    if not leave_copies or not any(store.glob("copies/*/*")):
+        shutil.rmtree(store)
+        return
+    for path in store.iterdir():
+        if path.name not in ("copies", ".gitignore"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def _adopt(tree: Tree, store: Store) -> None:
-    if tree.writable:
-        refuse_if_watched(store.path)
-        store.wait_for_visits()
     prefix = str(store.root.relative_to(tree.site.root))
     policies = read_policies(store.path)
     inner = Tree(Site(store.root, ".", store.path, policies), tree.reader, writes=tree.writes)
@@ -73,8 +85,6 @@ def _adopt(tree: Tree, store: Store) -> None:
     if tree.writable:
         _take_curves(store, tree.writable.tensorboard / prefix, tree.writable)
         tree.writable.admit([prefix])
-        shutil.rmtree(store.path)
-        say(f"adopted the pins, scores, copies and trash of {store.path}")
 
 
 def _all_of(inner: Tree, scope: str) -> Visit:
@@ -94,13 +104,13 @@ def _take_over(source: Visit, target: Visit, prefix: str) -> None:
     _restore_pinned(source, target, prefix)
     own = {record.save.anchors: record for record in target.all if record.place == "present"}
     for old in source.all:
-        new = _rebased(old, prefix)
+        new = rebased(old, prefix)
         if old.place == "present" and (same := own.get(new.save.anchors)):
             score = same.score or (old.score if old.digest == same.digest else None)
             target.update(replace(same, pinned=same.pinned or old.pinned, score=score))
             continue
         if old.copy and (copy := source.copy_of(old)):
-            new = replace(new, copy=replace(old.copy, path=_linked(copy, target)))
+            new = replace(new, copy=replace(old.copy, path=linked(copy, target)))
         if old.trashed and target.store and source.trash and target.trash:
             target.trash.write_manifest(new)
             if source.trash.folder(old).exists():
@@ -113,7 +123,7 @@ def _take_over(source: Visit, target: Visit, prefix: str) -> None:
 
 def _restore_pinned(source: Visit, target: Visit, prefix: str) -> None:
     """A run that is moved or copied here may arrive, and be pruned, ahead of its store."""
-    pinned = {_rebased(r, prefix).path for r in source.all if r.pinned and r.place == "present"}
+    pinned = {rebased(r, prefix).path for r in source.all if r.pinned and r.place == "present"}
     trashed = {r.path: r for r in sorted(target.all, key=lambda r: r.order) if r.trashed}
     for path in pinned & trashed.keys() if target.store else ():
         if not os.path.lexists(target.tree.site.root / path):
@@ -127,38 +137,6 @@ def _device(store: Store) -> int:
 def _move(source: Path, destination: Path) -> None:
     shutil.move(source, destination)
     durable.sync_directory(destination.parent)
-
-
-def _linked(copy: Path, target: Visit) -> str:
-    if not (store := target.store):
-        return str(copy)
-    path = store.made(store.copies(target.scope)) / copy.name
-    try:
-        os.link(copy, path)
-    except FileExistsError:
-        pass
-    except OSError:  # Another file system, or one without hard links.
-        mode = copy.stat().st_mode & store.mode
-        with durable.replacing(path, mode) as descriptor:
-            shutil.copyfile(copy, f"/proc/self/fd/{descriptor}")
-    return str(path.relative_to(store.path))
-
-
-def _rebased(record: Record, prefix: str) -> Record:
-    def moved(paths: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(join(prefix, path) for path in paths)
-
-    save = record.save
-    save = replace(
-        save,
-        run=join(prefix, save.run),
-        original=join(prefix, save.original),
-        anchors=moved(save.anchors),
-        essential=moved(save.essential),
-        ties=moved(save.ties),
-        files={join(prefix, path): stamp for path, stamp in save.files.items()},
-    )
-    return replace(record, save=save)
 
 
 def _take_curves(inner: Store, destination: Path, outer: Store) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ckptd.daemon.checking import Room, checked_as_space_allows
+from ckptd.daemon.inheritance import inherit
 from ckptd.daemon.visit import Visit
 from ckptd.discovery import reconcile
 from ckptd.discovery.scan import Listing
@@ -14,7 +15,6 @@ from ckptd.paths import basename
 from ckptd.records import Record, Save
 from ckptd.retention import copies
 from ckptd.retention.plan import LATEST, doomed, has_reason
-from ckptd.store.heirlooms import inheriting
 
 _DELIVERED = 3600.0
 
@@ -45,8 +45,7 @@ def ingest(visit: Visit, listing: Listing | None = None) -> None:
         present[record.id] = replace(record, rebuilt=True) if visit.is_rebuilt else record
     before = visit.records
     visit.records = {r.id: r for r in reconcile.reconcile(list(present.values()), visit.all)}
-    if found := [r for r in visit.all if r.first_sight and r.id not in before]:
-        visit.update(*inheriting(found, visit.tree.heirlooms()))
+    inherit(visit, before)
 
 
 def _forget_verdicts_under_other_settings(visit: Visit) -> None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ckptd.daemon.ingest import ingest
 from ckptd.daemon.moves import trash
 from ckptd.daemon.visit import Visit
+from ckptd.discovery.scan import BURST, CTIME
 from ckptd.paths import within
 from ckptd.records import Problem, Record
 from ckptd.retention.plan import doomed, is_past_the_rules
@@ -54,7 +55,14 @@ def prune(visit: Visit) -> list[Record]:
     if visit.tree.site.key(visit.scope, listing := visit.scan()) != visit.key:
         ingest(visit, listing)
         victims = to_prune(visit)
-    return trash(visit, victims)
+    return trash(visit, [replace(r, bulk=r.bulk or _was_delivered(visit, r)) for r in victims])
+
+
+def _was_delivered(visit: Visit, record: Record) -> bool:
+    """Whether it has been here for a small part of its life, as when a run is being copied in."""
+    age = visit.now - record.save.mtime
+    stay = visit.now - max(stamp[CTIME] for stamp in record.save.files.values()) / 1e9
+    return visit.policy.live and age > BURST and stay < age / 10
 
 
 def _mark_bulk(visit: Visit) -> None:

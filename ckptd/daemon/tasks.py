@@ -76,4 +76,6 @@ class Tasks:
 
 
 def _name(lane: str, key: object) -> str:
+    if lane == "adopt":
+        return f"adopting {key}"
     return _NAMES.get(lane) or f"the pass over {'the root' if key == '.' else key}"

@@ -15,7 +15,7 @@ from ckptd.paths import within
 from ckptd.records import Policy
 from ckptd.store import codec
 from ckptd.store.catalog import Catalog, Freshness
-from ckptd.store.heirlooms import Heirloom, left_behind
+from ckptd.store.heirlooms import Heirloom, left_behind, orphaned
 from ckptd.store.site import Site, root_of
 from ckptd.store.store import Store
 from ckptd.text import printable
@@ -60,11 +60,11 @@ class Tree:
     def policy_for(self, scope: str) -> Policy:
         return codec.typed(self.site.policy_for(scope), Policy)
 
-    def heirlooms(self) -> list[Heirloom]:
+    def heirlooms(self, scope: str) -> list[Heirloom]:
+        # In this order, since adoption fills the catalog before it removes a store.
+        found = [*self._left_behind, *orphaned(self.site.root, scope)]
         bodies = self.catalog.column("heirlooms").values()
-        return [
-            each for body in bodies for each in codec.typed(body, list[Heirloom])
-        ] + self._left_behind
+        return found + [each for body in bodies for each in codec.typed(body, list[Heirloom])]
 
     @cached_property
     def _left_behind(self) -> list[Heirloom]:

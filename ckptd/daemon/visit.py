@@ -20,7 +20,7 @@ from ckptd.retention.aging import still_needed
 from ckptd.retention.plan import Plan, Pointers
 from ckptd.store import codec
 from ckptd.store.catalog import Row
-from ckptd.store.heirlooms import heirlooms_of
+from ckptd.store.heirlooms import heads_of_histories, heirlooms_of
 from ckptd.store.site import locate
 from ckptd.store.trash import Trash
 
@@ -175,7 +175,7 @@ class Visit:
         answers = answers_of(self.scope, self.all, self.policy, reasons, self.look.problems)
         irreplaceable = _irreplaceable(self.all, reasons)
         published = {
-            "heirlooms": codec.plain(heirlooms_of(irreplaceable)) or None,
+            "heirlooms": codec.plain(heirlooms_of(irreplaceable, self.scope)) or None,
             "answered": None if self.is_blind else self.key,
             "answers": answers or None,
             "usage": codec.plain(usage_of(self.all, self.policy)) if self.records else None,
@@ -197,6 +197,7 @@ def _irreplaceable(records: list[Record], reasons: Plan) -> list[Record]:
         if planning.has_reason(record, reasons, *kinds)
         or (record.place in ("replaced", "gone") and record.copy and record.id in reasons)
     }
+    found |= {record.id: record for record in heads_of_histories(records)}
     # Where a later attempt began tells which of the files belong to it.
     for series in by_series(r for r in records if r.attempt > 1 and r.ordinal).values():
         first = min(series, key=lambda record: (-record.attempt, record.save.mtime))

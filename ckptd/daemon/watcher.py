@@ -13,6 +13,7 @@ from ckptd.daemon.holding import Hold
 from ckptd.daemon.looking import look_ahead
 from ckptd.daemon.readers import WORKERS, Reader, WorkerReader
 from ckptd.daemon.scoring import Scoring, clear_evaluator_conditions
+from ckptd.daemon.settling import Settling
 from ckptd.daemon.summary import total
 from ckptd.daemon.tasks import Tasks
 from ckptd.daemon.tending import Outcome, tend
@@ -56,6 +57,7 @@ class Watcher:
             {
                 "survey": lambda: 1,
                 "space": lambda: 1,
+                "adopt": lambda: 1,
                 "tend": lambda: WORKERS,
                 "score": lambda: self._scoring.scorer.capacity if self._scoring else 0,
             }
@@ -71,6 +73,7 @@ class Watcher:
                 self._after_scoring,
                 live=live,
             )
+        self._settling = Settling()
         self._pass_seconds = 0.0
         self._was_refused = False
 
@@ -143,19 +146,30 @@ class Watcher:
                 self._revisit(scope, delay=known.due - now)
         has_saves = look_ahead(tree, changed)
         if not tree.store:
-            if not has_saves and not adoption.inner_stores(tree):
+            if not has_saves and not adoption.unadopted(tree):
                 return
             self._hold.with_store()
             tree = self._tree()
         if tree.store:
             tree.store.admit([tree.site.top])
-        try:
-            if adoption.adopt_all(tree):
-                self.rescan(thorough=True)
-        finally:
-            self._dispatch(changed + due)
+        self._plan_adoptions(tree)
+        self._dispatch(changed + due)
         if top is None:
             self._tasks.add("space", "space", self._mind_space)
+
+    def _plan_adoptions(self, tree: Tree) -> None:
+        for path in adoption.inner_stores(tree):
+            self._tasks.add("adopt", path, partial(self._adopt, path))
+
+    def _adopt(self, path: Path) -> None:
+        """The runs that the store speaks for wait for this, and no others."""
+        if self._live and (delay := self._settling.seconds_left(path)):
+            self._tasks.add("adopt", path, partial(self._adopt, path), delay=delay)
+            return
+        if (tree := self._tree()).site.store not in (None, path):
+            adoption.adopt(tree, path, leave_copies=self._live)
+        self._settling.forget(path)
+        self.rescan(thorough=True)
 
     def _dispatch(self, scopes: list[str]) -> None:
         if "." in scopes and self._tree().mending(self._hold.keep_store_clear):
@@ -181,9 +195,10 @@ class Watcher:
         try:
             outcome = tree.mending(one_pass)
         except StoresNest:
-            adoption.adopt_all(self._tree())
-            self.rescan(thorough=True)
-            self._revisit(scope)
+            if adoption.unadopted(tree := self._tree()):
+                self._plan_adoptions(tree)
+            else:
+                self.rescan(thorough=True)
             return
         self._pass_seconds = time.thread_time() - started
         if self._scoring:

@@ -11,7 +11,7 @@ from ckptd.errors import CatalogLost, NoCheckpoint, NothingSaved, Outage, UsageE
 from ckptd.queries.choosing import Answer, Choice, Which, choose, in_question
 from ckptd.store.catalog import Catalog
 from ckptd.store.locks import is_vouched_for
-from ckptd.store.site import CATALOG_FILE, Site, locate
+from ckptd.store.site import CATALOG_FILE, Site, holds_records, locate
 
 POLL_SECONDS = 0.2
 
@@ -89,7 +89,7 @@ def _from_catalog(site: Site, question: Question) -> Found | None:
         known = catalog.freshness()
         for scope, listing in site.survey():
             fresh = known.pop(scope, None)
-            if any(site.inner_stores(listing)):
+            if any(map(holds_records, site.inner_stores(listing))):
                 return None
             if fresh.answered != site.key(scope, listing) if fresh else digest(listing):
                 return None

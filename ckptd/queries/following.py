@@ -15,6 +15,12 @@ from ckptd.queries.listing import below_top
 from ckptd.queries.opening import Opened, querying
 from ckptd.queries.verifying import with_copy
 from ckptd.records import WHOLE, Record
+from ckptd.store.heirlooms import main_file
+
+
+def _keys(record: Record) -> tuple[object, object]:
+    """Its id outlasts a touch, and its file outlasts a new name for its run."""
+    return record.id, main_file(record.save)
 
 
 class Follower:
@@ -22,11 +28,11 @@ class Follower:
 
     def __init__(self, directory: Path, *, existing: bool) -> None:
         self._directory = directory
-        self._seen: set[str] = set()
+        self._seen: set[object] = set()
         self._contents: set[tuple[str, str | None]] = set()
         self._keys: dict[str, str] = {}
         if not existing:
-            self._seen = {record.id for _, record in self._new(creates=False)}
+            self._seen = {key for _, record in self._new(creates=False) for key in _keys(record)}
 
     def _new(self, *, creates: bool) -> list[tuple[str, Record]]:
         """The unseen whole saves, in the scopes that have changed since the last call."""
@@ -53,7 +59,9 @@ class Follower:
         # A slow reader's next checkpoint may have been pruned meanwhile.
         visit.recall(visit.tree.catalog.records(visit.scope, archived=True), archived=True)
         return [
-            r for r in below_top(visit, visit.all) if r.status in WHOLE and r.id not in self._seen
+            r
+            for r in below_top(visit, visit.all)
+            if r.status in WHOLE and self._seen.isdisjoint(_keys(r))
         ]
 
     def _served(self, record_id: str, visit: Visit) -> dict[str, Any] | None:
@@ -66,7 +74,7 @@ class Follower:
             record = with_copy(visit, record)
         if record.status != "ok":
             return None
-        self._seen.add(record.id)
+        self._seen.update(_keys(record))
         content = record.save.run, record.digest
         if not record.save.position and content in self._contents:
             return None  # A twin of one that was yielded.

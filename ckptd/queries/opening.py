@@ -50,7 +50,7 @@ class Opened:
             refuse_an_outage(site, self.tree.mending(lambda: all_answers(self.tree.catalog)))
         has_saves = self._survey()
         # A query leaves the stores below as they are, as their daemons may be running.
-        self.has_inner_stores = bool(adoption.inner_stores(self.tree))
+        self.has_inner_stores = bool(adoption.unadopted(self.tree))
         if self.has_inner_stores and not insists:
             self._read_only()
         elif creates and not site.store and (has_saves or self.has_inner_stores):
@@ -58,7 +58,9 @@ class Opened:
                 self._open(later, writes, creates, insists)
                 return
             self.tree = stores.with_store(self.tree)
-        if adoption.adopt_all(self.tree):
+        if inner := adoption.unadopted(self.tree):
+            for path in inner:
+                adoption.adopt(self.tree, path)
             self._survey()
             self.tree.nested.clear()
 

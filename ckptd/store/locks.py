@@ -29,12 +29,22 @@ def exclusively(path: Path, mode: int, *, wait: bool = True) -> Iterator[None]:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
+        # Closing is not enough: a worker that is being started holds every descriptor for a moment.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 
-def _mark(descriptor: int, offset: int) -> None:
-    mark = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset, 1, 0)
-    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, mark)
+def _mark(descriptor: int, offset: int, stack: ExitStack) -> None:
+    def set_to(kind: int) -> None:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, offset, 1, 0))
+
+    def lift() -> None:
+        with suppress(OSError):
+            set_to(fcntl.F_UNLCK)
+
+    set_to(fcntl.F_RDLCK)
+    stack.callback(lift)
 
 
 def _marker(descriptor: int, kind: int, length: int = _PIDS) -> int | None:
@@ -57,7 +67,7 @@ def claim_tree(root: Path) -> ExitStack:
             own = _WATCHED if directory == root else _ABOVE_WATCHED
             with suppress(OSError):  # A directory that cannot be listed or locked goes unmarked.
                 descriptor = _opened(directory, stack)
-                _mark(descriptor, own + os.getpid())
+                _mark(descriptor, own + os.getpid(), stack)
                 if pid := _marker(descriptor, _WATCHED):
                     raise AlreadyWatched(_taken(directory, _name(pid)))
                 if directory == root and (pid := _marker(descriptor, _ABOVE_WATCHED)):
@@ -74,7 +84,7 @@ def vouch_for(root: Path) -> ExitStack:
     """Say, on `/`, that a root has held checkpoints. Its store may vanish along with it."""
     stack = ExitStack()
     with suppress(OSError):
-        _mark(_opened(Path("/"), stack), _offset_for(root))
+        _mark(_opened(Path("/"), stack), _offset_for(root), stack)
     return stack
 
 

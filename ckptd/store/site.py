@@ -16,6 +16,7 @@ from ckptd.paths import within
 FORMAT = 1
 SETTINGS_FILE = "settings.json"
 CATALOG_FILE = "catalog.sqlite"
+KEPT = "kept"
 
 
 def inside(root: Path) -> Path:
@@ -43,6 +44,11 @@ def is_store(path: Path) -> bool:
     if found.st_uid not in (os.geteuid(), (root if root.exists() else path.parent).stat().st_uid):
         raise StoreError(f"{path} belongs to neither you nor the owner of {root}; it is refused")
     return True
+
+
+def holds_records(store: Path) -> bool:
+    """Not so for what a daemon leaves of an adopted store for a minute, which is its copies."""
+    return any(os.path.lexists(f"{store}/{name}") for name in (CATALOG_FILE, KEPT))
 
 
 def store_of(root: Path) -> Path | None:
@@ -141,8 +147,10 @@ class Site(NamedTuple):
         found = {path for path in self.inner_stores(listing) if str(root_of(path)) in owners}
         for directory in (scope, *map(str, Path(scope).parents)) if listing else ():
             owner = self.root / directory
-            found.update(path for path in (beside(owner), inside(owner)) if os.path.isdir(path))
-        return {path for path in found if path != self.store and not path.is_symlink()}
+            found.update((beside(owner), inside(owner)))
+        return {
+            path for path in found - {self.store} if holds_records(path) and not path.is_symlink()
+        }
 
     def survey(self, top: str | None = None) -> Iterator[tuple[str, Listing]]:
         """Every scope at or below `top`, one at a time so that memory stays flat."""

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from ckptd.paths import basename
 from ckptd.records import Policy, Problem, Record
 from ckptd.store import codec, locks, privacy
 from ckptd.store.catalog import Catalog
-from ckptd.store.site import CATALOG_FILE, FORMAT, SETTINGS_FILE, read_policies, root_of
+from ckptd.store.site import CATALOG_FILE, FORMAT, KEPT, SETTINGS_FILE, read_policies, root_of
 
 _LONGEST_SLUG = 60
 _ORIGINAL = ".original"
@@ -120,7 +120,7 @@ class Store:
         return locks.exclusively(folder / "lock", self.mode, wait=wait)
 
     def wait_for_visits(self) -> None:
-        for lock in self.path.glob("kept/*/lock"):
+        for lock in self.path.glob(f"{KEPT}/*/lock"):
             with locks.exclusively(lock, self.mode):
                 pass
 
@@ -140,7 +140,7 @@ class Store:
         return locks.exclusively(self.path / "lock", self.mode)
 
     def _ledger(self, scope: str) -> Path:
-        return self.path / "kept" / _folder_name(scope) / "records.json"
+        return self.path / KEPT / _folder_name(scope) / "records.json"
 
     def ledger(self, scope: str) -> list[Record] | None:
         """None for a scope that the store has never known."""
@@ -155,11 +155,14 @@ class Store:
     def blank_catalog(self) -> Catalog:
         """A catalog in memory that knows only which scopes have a ledger."""
         catalog = Catalog(None)
-        with suppress(PermissionError):
-            for path in self.path.glob("kept/*/records.json"):
-                if ledger := codec.read(path, Ledger):
-                    catalog.commit(ledger.scope, {})
+        for ledger in self.ledgers():
+            catalog.commit(ledger.scope, {})
         return catalog
+
+    def ledgers(self) -> Iterator[Ledger]:
+        with suppress(PermissionError):
+            paths = self.path.glob(f"{KEPT}/*/records.json")
+            yield from filter(None, (codec.read(path, Ledger) for path in paths))
 
     def tidy(self) -> None:
         with self._locked_whole():

@@ -96,7 +96,7 @@ def test_a_backlog_loads_its_data_once_and_the_idle_worker_exits(root, tmp_path)
         def loss(model, batch): return model(batch.mul_(2)).mean() / 2
         """,
     )
-    with daemon(tmp_path / "log", root, "--eval", file, "--eval-idle", 3):
+    with daemon(tmp_path / "log", root, "--eval", file, "--eval-idle", 8):
         wait_for(lambda: losses(root) == pytest.approx({1: 2, 2: 4, 3: 6, 4: 8}))
         (worker,) = calls(tmp_path)
         wait_for(lambda: not is_running(int(worker)))

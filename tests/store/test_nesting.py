@@ -3,13 +3,15 @@
 import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import ckptd
+from ckptd.daemon.settling import Settling
 from ckptd.errors import NoCheckpoint
-from ckptd.queries import by_path
+from ckptd.queries import by_path, opening
 from ckptd.store.store import Store
 from tests.running import CKPTD, ckptd_json, daemon, wait_for
 from tests.running import ckptd as run
@@ -90,6 +92,35 @@ def test_a_pinned_file_comes_back_when_its_store_arrives_late(elsewhere):
     assert outer.watch(keep_last=1) == {"a/step_1.pt", "a/step_3.pt", "b/step_1.pt"}
 
 
+def test_a_pin_holds_in_a_run_that_was_renamed_before_its_store_was_adopted(elsewhere):
+    outer, move = elsewhere
+    move("a", ".a.ckptd")
+    renamed = (outer.root / "a").rename(outer.root / "renamed")
+    run("prune", renamed, "--keep-last", 1)
+    assert Trainer(renamed).files() == step_names(1, 3)
+
+
+def test_a_path_that_was_just_given_outlasts_a_daemons_adoption(nested, tmp_path):
+    inner, outer = nested
+    given = ckptd.latest(inner.root).path
+    with daemon(tmp_path / "log", outer.root, "--keep-last", 1):
+        wait_for(lambda: inner.files() == step_names(2, 4))
+        assert torch.load(given)["step"] == 4
+        assert Path(ckptd.latest(inner.root).path).is_relative_to(outer.root / ".ckptd")
+    outer.watch(keep_last=1)
+    assert sorted(os.listdir(outer.root)) == [".ckptd", "a"]
+
+
+def test_a_store_settles_only_once_it_has_stopped_changing(nested, monkeypatch):
+    store, settling = nested[1].root / ".a.ckptd", Settling()
+    clock = iter(range(0, 1000, 10))
+    monkeypatch.setattr("ckptd.daemon.settling.time", SimpleNamespace(monotonic=clock.__next__))
+    for name in ("one", "two"):
+        (store / "copies" / name).write_text("on its way")
+        assert settling.seconds_left(store) > 0
+    assert settling.seconds_left(store) == 0
+
+
 def test_an_exclusion_of_hidden_names_hides_no_pin(nested):
     _, outer = nested
     assert outer.watch(keep_last=1, exclude=(".*",)) == {"a/step_2.pt", "a/step_4.pt"}
@@ -153,7 +184,8 @@ def test_pins_that_race_with_the_first_pass_all_hold(trainer):
     assert trainer.watch(keep_last=1) == {f"{n}/step_{s}.pt" for n in names for s in (1, 3)}
 
 
-def test_the_first_latest_under_a_daemon_is_in_the_daemons_store(trainer, tmp_path):
+def test_the_first_latest_under_a_daemon_is_in_the_daemons_store(trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr(opening, "_DAEMON_SECONDS", 60)
     with daemon(tmp_path / "log", trainer.root):
         trainer.steps(1, name="a/step_{}.pt")
         assert Path(ckptd.latest(trainer.root / "a").path).is_relative_to(trainer.root / ".ckptd")

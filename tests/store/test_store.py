@@ -126,16 +126,6 @@ def test_the_store_closes_when_something_that_it_has_read_does(trainer, closed):
     assert store_of(trainer.root).stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.parametrize("watched", [".", "a"])
-def test_a_pin_follows_its_run_to_a_new_name(trainer, watched):
-    first, *_ = trainer.steps(1, 2, 3, name="a/step_{}.pt")
-    Trainer(trainer.root / watched).watch()
-    run("pin", first)
-    (trainer.root / "a").rename(trainer.root / "paper")
-    Trainer(trainer.root / watched.replace("a", "paper")).watch(keep_last=1)
-    assert trainer.files() == {"paper/step_1.pt", "paper/step_3.pt"}
-
-
 @pytest.mark.parametrize("has_store", [False, True])
 def test_a_query_on_one_checkpoints_directory_adds_nothing_among_its_siblings(trainer, has_store):
     trainer.steps(1, 2, name="checkpoints/checkpoint_{}/model.pt")

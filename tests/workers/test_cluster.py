@@ -82,12 +82,13 @@ def test_closing_a_scorer_releases_callers_that_wait_for_a_cluster(address, tmp_
 
 
 def test_work_resumes_after_the_scheduler_is_restarted(tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
     with dask_cluster(tmp_path / "first", workers=1) as (address, _):
         executor = connect(Settings(scheduler=address))
         lost = executor.submit(jobs.pid_once_present, tmp_path / "never")
     assert isinstance(lost.exception(60), WorkerError)
-    wait_for(lambda: "cannot reach" in str(executor.submit(os.getpid).exception(60)))
+    with monkeypatch.context() as impatient:
+        impatient.setattr(cluster, "CONNECT_SECONDS", 1)
+        wait_for(lambda: "cannot reach" in str(executor.submit(os.getpid).exception(60)))
     port = address.rpartition(":")[2]
     with dask_cluster(tmp_path / "second", workers=1, port=port) as (_, (worker,)), executor:
         assert executor.submit(os.getpid).result(60) == worker.pid
