@@ -43,7 +43,7 @@ def refuse_if_watched(path: Path) -> None:
 def adopt(tree: Tree, path: Path, *, leave_copies: bool = False) -> None:
     """A tree that does not write only reads the inner store.
 
-    `leave_copies` is for a caller who comes back for them, once nobody can be about to open one.
+    `leave_copies` is for a tree whose daemon removes them once nobody can be about to open one.
     """
     tree.nested.discard(path)
     with tree.writable.adopting() if tree.writable else nullcontext():

@@ -1,6 +1,7 @@
 """File events, as hints of where to look. Any of this may fail, and rescans still find all."""
 
 import os
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -40,6 +41,8 @@ class Events(events.FileSystemEventHandler):
         if len(threads) > 1 and inode == self._inode and all(each.is_alive() for each in threads):
             return
         self.stop()
+        # A directory that is copied in quickly is met twice. It stays watched.
+        warnings.filterwarnings("ignore", "Callback with id", RuntimeWarning, "watchdog")
         observer = Observer()
         observer.schedule(self, str(self._root), recursive=True, event_filter=_WANTED)
         self._observer, self._inode = observer, inode

@@ -59,8 +59,9 @@ class Opened:
                 return
             self.tree = stores.with_store(self.tree)
         if inner := adoption.unadopted(self.tree):
+            is_watched = locks.watcher_of(site.directory) is not None
             for path in inner:
-                adoption.adopt(self.tree, path)
+                adoption.adopt(self.tree, path, leave_copies=is_watched)
             self._survey()
             self.tree.nested.clear()
 
