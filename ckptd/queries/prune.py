@@ -66,10 +66,7 @@ def _opened(directory: Path, rules: dict[str, Any], *, writes: bool) -> Opened:
 
 
 def _make_room(directory: Path, rules: dict[str, Any]) -> Iterator[Pruned]:
-    """On a full disk even a move to the trash fails, so the first few are deleted where they lie.
-
-    That needs no lock: until there is room, nobody can pin or restore either.
-    """
+    """On a full disk even a move to the trash fails, so the first few are deleted in place."""
     if _has_room(directory):
         return
     visits = list(_opened(directory, rules, writes=False).each(lambda visit: visit))
@@ -77,12 +74,18 @@ def _make_room(directory: Path, rules: dict[str, Any]) -> Iterator[Pruned]:
     for visit, record in chain(trashed, ((v, r) for v in visits for r in _victims(v))):
         if record.trashed and visit.trash:
             visit.trash.purge(record)
-        else:
+        elif not _is_pinned_by_now(visit, record):
             freed, shown = _own_bytes(visit, record), _shown(visit, record, {}, is_pruned=True)
             if delete_in_place(visit.tree.site.root, record):
                 yield Pruned([shown], freed, record.save.size, [])
         if _has_room(directory):
             return
+
+
+def _is_pinned_by_now(visit: Visit, record: Record) -> bool:
+    """The plan was made without the lock, and reading the files for it may have taken long."""
+    ledger = visit.tree.store.ledger(visit.scope) if visit.tree.store else None
+    return any(each.pinned and each.path == record.path for each in ledger or ())
 
 
 def _has_room(directory: Path) -> bool:
