@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ckptd import durable
+from ckptd import durable, user_cache
 from ckptd.conversion import jobs
 from ckptd.daemon.checking import checked, request_now
 from ckptd.daemon.ingest import thin_copies
@@ -94,9 +94,8 @@ def with_copy(visit: Visit, record: Record) -> Record:
 
 
 def _cache() -> Path:
-    """Private to the user. What nobody has asked for in a day is dropped."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ckptd"
-    durable.make_directory(home, 0o700)
+    """What nobody has asked for in a day is dropped."""
+    home = user_cache.folder("copies")
     for path in home.iterdir():
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _CACHE_SECONDS:

@@ -13,7 +13,7 @@ from typing import Any
 from dask_jobqueue.slurm import SLURMCluster
 from distributed.security import Security
 
-from ckptd import durable
+from ckptd import durable, user_cache
 from ckptd.errors import ConfigError, WorkerError
 from ckptd.settings import Settings
 from ckptd.text import cause
@@ -61,8 +61,7 @@ def keywords(section: Mapping[str, Any], security: Any, logs: Path) -> dict[str,
 def cluster(settings: Settings, on_stillborn: Callable[[str], None]) -> Iterator[Any]:
     """`on_stillborn` hears of a job that ended with no worker, while there is no other."""
     section = settings.slurm or {}
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ckptd" / "slurm"
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home = user_cache.folder("slurm")
     shared = os.path.expanduser(section.get("shared_temp_directory", home))
     with (
         tempfile.TemporaryDirectory(prefix=".tls-", dir=shared) as keys,
