@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -54,6 +55,14 @@ class Request(Struct, frozen=True, kw_only=True):
     ignore_nonfinite: tuple[str, ...] = ()
     destination: str | None = None
     mode: int = 0o666
+
+    def as_asked(self, model_key: str | None, ignore: tuple[str, ...] = ()) -> "Request":
+        """The options of a command, on top of what the tree's store recorded."""
+        return replace(
+            self,
+            model_key=model_key or self.model_key,
+            ignore_nonfinite=self.ignore_nonfinite + ignore,
+        )
 
 
 class Verdict(Struct, frozen=True, kw_only=True):

@@ -48,11 +48,11 @@ def match(module: torch.nn.Module, saved: Mapping[str, Any], original: Any) -> M
     if name := next((n for n in misshapen if type(own[n]) is torch.nn.Parameter), None):
         found, wanted = list(weights[name].shape), list(own[name].shape)
         raise Mismatch(f"{names[name]} has the shape {found}, and the model's {wanted}")
-    if not misshapen and len(weights) == len(own) and saved.keys() <= set(names.values()):
+    known = set(names.values())
+    if not misshapen and len(weights) == len(own) and saved.keys() <= known:
         return Match(weights, [], [], False)
 
     wrapping = next((n.removesuffix(bare) for n, bare in names.items() if n.endswith(bare)), "")
-    known = set(names.values())
     weights.update((wrapping + key, value) for key, value in saved.items() if key not in known)
     missing, unexpected = _tried(module, weights)
     return Match(

@@ -44,7 +44,7 @@ def average_command(
     from ckptd.conversion.averaging import average
 
     def work(bar: Bar) -> list[Request]:
-        requests = [reading.as_asked(r, model_key, ignore) for r in _chosen(paths, last, best)]
+        requests = [r.as_asked(model_key, ignore) for r in _chosen(paths, last, best)]
         average(requests, output, force=force, progress=bar)
         return requests
 

@@ -48,7 +48,7 @@ def convert_command(
     from ckptd.conversion.export import convert
 
     def work(bar: Bar) -> None:
-        request = reading.as_asked(api.resolve(source), model_key, ignore)
+        request = api.resolve(source).as_asked(model_key, ignore)
         verdict = convert(
             request,
             destination,

@@ -38,7 +38,7 @@ def diff_command(first: str, second: str, top: int, model_key: str | None, as_js
     from ckptd.conversion.comparing import diff
 
     def work(bar: Bar) -> "Difference":
-        a, b = (reading.as_asked(api.resolve(path), model_key) for path in (first, second))
+        a, b = (api.resolve(path).as_asked(model_key) for path in (first, second))
         return diff(a, b, bar)
 
     difference = with_progress("comparing", work)

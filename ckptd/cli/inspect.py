@@ -37,7 +37,7 @@ def inspect_command(
     from ckptd.conversion.inspecting import inspect
 
     found = with_progress(
-        path, lambda bar: inspect(reading.as_asked(api.resolve(path), model_key, ignore), bar)
+        path, lambda bar: inspect(api.resolve(path).as_asked(model_key, ignore), bar)
     )
     if as_json:
         show_json(msgspec.to_builtins(found))

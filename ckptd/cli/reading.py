@@ -1,19 +1,6 @@
 """The options that the commands on single checkpoints have in common."""
 
 import click
-import msgspec
-
-from ckptd.findings import Request
-
-
-def as_asked(request: Request, model_key: str | None, ignore: tuple[str, ...] = ()) -> Request:
-    """The options of the command, on top of what the tree's store recorded."""
-    return msgspec.structs.replace(
-        request,
-        model_key=model_key or request.model_key,
-        ignore_nonfinite=request.ignore_nonfinite + ignore,
-    )
-
 
 model_key_option = click.option(
     "--model-key", metavar="KEY", help="The main network, where ckptd cannot tell."

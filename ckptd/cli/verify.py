@@ -36,7 +36,7 @@ def verify_command(
       ckptd verify runs/vae
     """
     saves = [save for path in paths for save in _saves(path)]
-    requests = [reading.as_asked(request, model_key, ignore) for request, _ in saves]
+    requests = [request.as_asked(model_key, ignore) for request, _ in saves]
     verdicts = []
     for index, (request, (_, lack)) in enumerate(zip(requests, saves, strict=True), 1):
         verdict = _verdict(request, f"{index}/{len(requests)} {label(request)}")

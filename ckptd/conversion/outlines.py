@@ -2,14 +2,14 @@
 
 import os
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from ckptd.conversion import digests
 from ckptd.conversion.saves import parts_of
 from ckptd.errors import Foreign
 from ckptd.findings import Outline, Recorded
 from ckptd.formats import texts
-from ckptd.formats.document import EXPORT_METADATA, Document
+from ckptd.formats.document import Document
 from ckptd.formats.recognize import ZIP_SIGNATURE
 from ckptd.formats.scalars import number
 from ckptd.formats.sources import File
@@ -48,22 +48,20 @@ def outline_of(path: str, document: Document, model_key: str | None, *, alone: b
     stated = document.checksummed and document.structure is not None and not alone
     return Outline(
         kind="tensors",
-        weights="network"
-        if any(map(_is_certain, parts.networks))
-        else "loose"
-        if parts.networks or parts.loose
-        else None,
+        weights=_kind_of_weights(parts),
         keys=digests.of_lines([name for name, _ in shapes]) if shapes else "",
         shapes=_shapes_digest([shape for _, shape in shapes]) if shapes else "",
         optimizer=bool(parts.optimizers),
         digest=digests.of_document(document) if stated else None,
-        own="normalized" if is_copy else "export" if _is_export(document) else None,
+        own="normalized" if is_copy else "export" if document.exported else None,
         **facts,
     )
 
 
-def _is_export(document: Document) -> bool:
-    return document.exported or document.metadata.items() >= EXPORT_METADATA.items()
+def _kind_of_weights(parts: Parts) -> Literal["network", "loose"] | None:
+    if any(map(_is_certain, parts.networks)):
+        return "network"
+    return "loose" if parts.networks or parts.loose else None
 
 
 def _is_certain(network: Part) -> bool:

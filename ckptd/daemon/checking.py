@@ -1,6 +1,5 @@
 """Reading a save in full, and making its copy in the same pass."""
 
-import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from ckptd.daemon.summary import Usage, total, usage_of
 from ckptd.daemon.visit import Visit
 from ckptd.discovery.reconcile import with_verdict
-from ckptd.discovery.scan import stamp_of
+from ckptd.discovery.scan import are_unchanged
 from ckptd.errors import WorkerError
 from ckptd.findings import Request, Verdict
 from ckptd.paths import common_parent, relative
@@ -107,9 +106,8 @@ def _twin(visit: Visit, record: Record, digest: str | None) -> Record | None:
 
 
 def _is_unchanged(root: Path, save: Save) -> bool:
-    # A new hard link changes only the ctime, and the reader has watched that for itself.
-    with suppress(OSError):
-        return all(stamp_of(os.lstat(root / path))[:3] == s[:3] for path, s in save.files.items())
+    with suppress(OSError):  # The reader has watched the ctime for itself.
+        return are_unchanged(str(root), save.files)
     return False
 
 

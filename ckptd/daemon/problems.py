@@ -8,7 +8,7 @@ from itertools import pairwise
 from ckptd.discovery import words as table
 from ckptd.discovery.names import parse
 from ckptd.discovery.reconcile import QUIET
-from ckptd.discovery.scan import MTIME
+from ckptd.discovery.scan import MTIME, newest_time
 from ckptd.paths import basename, join
 from ckptd.records import Policy, Problem, Record, by_series
 from ckptd.retention.plan import CANNOT_RANK, Plan, has_reason
@@ -144,7 +144,7 @@ def next_look(records: Sequence[Record], problems: Sequence[Problem], now: float
     times += [problem.after + _STALL_TERM for problem in problems if problem.kind == "stalled"]
     for record in (record for record in records if record.place == "present"):
         if record.status == "incomplete":
-            times.append(max(stamp[MTIME] for stamp in record.save.files.values()) / 1e9 + QUIET)
+            times.append(newest_time(record.save.files, MTIME) + QUIET)
         if record.awaits_retry:
             times.append(max(record.retry_at or 0, now + QUIET / 2))
     return [time for time in times if time > now]

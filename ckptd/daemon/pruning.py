@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ckptd.daemon.ingest import ingest
 from ckptd.daemon.moves import trash
 from ckptd.daemon.visit import Visit
-from ckptd.discovery.scan import BURST, CTIME
+from ckptd.discovery.scan import BURST, CTIME, newest_time
 from ckptd.paths import within
 from ckptd.records import Problem, Record
 from ckptd.retention.plan import doomed, is_past_the_rules
@@ -61,7 +61,7 @@ def prune(visit: Visit) -> list[Record]:
 def _was_delivered(visit: Visit, record: Record) -> bool:
     """Whether it has been here for a small part of its life, as when a run is being copied in."""
     age = visit.now - record.save.mtime
-    stay = visit.now - max(stamp[CTIME] for stamp in record.save.files.values()) / 1e9
+    stay = visit.now - newest_time(record.save.files, CTIME)
     return visit.policy.live and age > BURST and stay < age / 10
 
 

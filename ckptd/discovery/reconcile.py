@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from ckptd.discovery.attempts import place
-from ckptd.discovery.scan import BURST, MTIME, Stamp
+from ckptd.discovery.scan import BURST, MTIME, Stamp, newest_time
 from ckptd.findings import Verdict
 from ckptd.records import WHOLE, Place, Record, Save, Status, by_series
 
@@ -28,8 +28,7 @@ _STATUS_OF: dict[str, Status] = {
 def _status(kind: str, save: Save, now: float) -> Status:
     if kind != "truncated":
         return _STATUS_OF[kind]
-    written = max((stamp[MTIME] for stamp in save.files.values()), default=0) / 1e9
-    return "incomplete" if now - written < QUIET else "corrupt"
+    return "incomplete" if now - newest_time(save.files, MTIME) < QUIET else "corrupt"
 
 
 def new_record(save: Save, now: float) -> Record:

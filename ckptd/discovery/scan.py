@@ -4,7 +4,7 @@ import hashlib
 import marshal
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -46,6 +46,19 @@ Listing = dict[str, Folder]
 
 def stamp_of(stat: os.stat_result) -> Stamp:
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def are_unchanged(root: str, files: Mapping[str, Stamp]) -> bool:
+    """But for the ctime, which a new hard link changes too."""
+    try:
+        return all(stamp_of(os.lstat(f"{root}/{p}"))[:3] == stamp[:3] for p, stamp in files.items())
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def newest_time(files: Mapping[str, Stamp], field: int) -> float:
+    """The last MTIME or CTIME among these files, in seconds."""
+    return max((stamp[field] for stamp in files.values()), default=0) / 1e9
 
 
 def is_temporary(name: str) -> bool:

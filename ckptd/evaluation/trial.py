@@ -19,14 +19,8 @@ def evaluate_once(request: Request, path: Path, run: Path, settings: Settings) -
         scorer.check()
         with tempfile.TemporaryDirectory(prefix="ckptd-") as scratch:
             copy = Path(scratch) / "checkpoint.pth"
-            verdict = check(
-                replace(
-                    request,
-                    destination=str(copy),
-                    model_key=settings.model_key or request.model_key,
-                    ignore_nonfinite=request.ignore_nonfinite + settings.ignore_nonfinite,
-                )
-            )
+            asked = request.as_asked(settings.model_key, settings.ignore_nonfinite)
+            verdict = check(replace(asked, destination=str(copy)))
             if verdict.status != "ok":
                 raise BadCheckpoint(f"{path} is {verdict.status}: {verdict.problem}")
             return scorer.evaluate(copy, run)

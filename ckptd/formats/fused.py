@@ -44,7 +44,7 @@ class _Pass:
         self._done, self._total = 0, sum(storage.nbytes for storage in storages)
 
     def run(self) -> dict[Storage, int]:
-        # Small storages are bound by the interpreter, where threads would only contend.
+        # Small storages are bound by the interpreter, so only their writes get a thread.
         are_many = sum(storage.nbytes for storage in self._small) > _SPAN
         with self._sink.taking_many() if are_many else nullcontext():
             for batch in _batches(self._small):

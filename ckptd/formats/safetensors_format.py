@@ -5,7 +5,7 @@ from typing import Any
 
 from ckptd.errors import Corrupt, Truncated, Unsupported
 from ckptd.formats import limits
-from ckptd.formats.document import Document
+from ckptd.formats.document import EXPORT_METADATA, Document
 from ckptd.formats.dtypes import BY_SAFETENSORS
 from ckptd.formats.sources import Source
 from ckptd.formats.tensors import Tensor, geometry, whole_tensor
@@ -40,6 +40,7 @@ def read_safetensors(source: Source) -> Document:
             content=tensors,
             storages=[tensor.storage for tensor in tensors.values()],
             structure=header,
+            exported=all(metadata.get(key) == mark for key, mark in EXPORT_METADATA.items()),
             metadata={key: value for key, value in metadata.items() if isinstance(value, str)},
         )
 

@@ -167,9 +167,8 @@ def _narrowed(parts: list[Part], *tests: Callable[[Part], object]) -> list[Part]
 
 def _main_network(networks: list[Part]) -> Part | None:
     def is_auxiliary(part: Part) -> bool:
-        if part.names & words.AUXILIARY or not part.names & words.EARLIER:
-            return bool(part.names & words.AUXILIARY)
-        return any(part is not each and part.shapes == each.shapes for each in networks)
+        twins = (each for each in networks if each is not part and each.shapes == part.shapes)
+        return bool(part.names & words.AUXILIARY or (part.names & words.EARLIER and any(twins)))
 
     def is_plain(part: Part) -> bool:
         return part.names <= words.PLAIN_NETWORK and not re.search(r"\d", part.key)

@@ -33,7 +33,7 @@ def request_for_directory(directory: Path) -> Request:
     if save := as_one_save(directory):
         if save.fault and save.fault[0] == "incomplete":
             raise Truncated(f"{directory} is incomplete: {save.fault[1]}")
-        return as_recorded(request_for(save, directory.parent, Settings()), directory)
+        return _request_for_one_save(save, directory)
     try:
         found = answer(directory, Question("latest", "either")).checkpoint
     except NothingSaved:
@@ -43,6 +43,10 @@ def request_for_directory(directory: Path) -> Request:
             raise
         return Request(files={p.name: str(p) for p in links if ignored_as(p.name) is None})
     return request_for_checkpoint(found | {"path": found["path"] if found["overwritten"] else None})
+
+
+def _request_for_one_save(save: Save, directory: Path) -> Request:
+    return as_recorded(request_for(save, directory.parent, Settings()), directory)
 
 
 def run_of(path: Path) -> Path:
@@ -114,7 +118,7 @@ def saves_under(directory: Path) -> Iterator[tuple[Request, str | None]]:
     """Each save, with the member that it lacks if any, and each other file of tensors."""
     directory = Path(os.path.realpath(directory))
     if save := as_one_save(directory):
-        yield as_recorded(request_for(save, directory.parent, Settings()), directory), _lack(save)
+        yield _request_for_one_save(save, directory), _lack(save)
         return
     tree = Tree(site := site_of(directory), Reader(), writes=False)
     for scope in sorted(scope for scope, _, _ in tree.survey()):

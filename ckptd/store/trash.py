@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ckptd import durable
-from ckptd.discovery.scan import stamp_of
+from ckptd.discovery.scan import are_unchanged
 from ckptd.paths import common_parent, relative, within
 from ckptd.records import Record
 from ckptd.store import codec
@@ -86,14 +86,8 @@ def delete_in_place(root: Path, record: Record) -> bool:
 
 def _is_unchanged(root: Path, record: Record, anchor: str) -> bool:
     """Whether an anchor's files are still the ones that the plan was made for."""
-    try:
-        return all(
-            stamp_of(os.lstat(root / path))[:3] == stamp[:3]
-            for path, stamp in record.save.files.items()
-            if within(path, anchor)
-        )
-    except (FileNotFoundError, NotADirectoryError):
-        return False
+    files = {path: stamp for path, stamp in record.save.files.items() if within(path, anchor)}
+    return are_unchanged(str(root), files)
 
 
 def _remove(path: Path) -> None:
