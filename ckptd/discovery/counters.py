@@ -1,9 +1,9 @@
 """Whether a column of numbers behaves like a training counter."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from math import gcd
-from statistics import mode
 
 _ROUND = 5
 _LARGE = 50
@@ -51,12 +51,10 @@ def is_progression(numbers: Sequence[float]) -> bool:
     gaps = [later - earlier for earlier, later in pairwise(values)]
     if interval >= 2 * _LARGE or _is_nearly_even(values):
         return True
-    usual = mode(gaps or [0])
-    return (
-        len(gaps) > 1
-        and 2 * gaps.count(usual) > len(gaps)
-        and values[0] % usual in (0, 1, usual - 1)
-    )
+    if len(gaps) < 2:
+        return False
+    ((usual, count),) = Counter(gaps).most_common(1)
+    return 2 * count > len(gaps) and values[0] % usual in (0, 1, usual - 1)
 
 
 def rise(columns: Sequence[Sequence[int | None]]) -> bool | None:

@@ -2,7 +2,6 @@
 
 from ckptd.discovery.items import File, Item
 from ckptd.discovery.names import parse
-from ckptd.discovery.saves import scores_in
 from ckptd.discovery.scopes import is_labelled
 from ckptd.discovery.streams import streams_of
 from ckptd.findings import Outline
@@ -17,5 +16,5 @@ def describe(name: str, outline: Outline) -> tuple[int | None, int | None, dict[
     is_supported = is_labelled(item.name) or stream.evidence == "counter" or outline.optimizer
     if is_supported and not knows_its_own:
         named = dict(zip(stream.fields, map(int, next(iter(stream.items))), strict=True))
-    metrics = scores_in(item.name) | outline.metrics
+    metrics = item.name.scores | outline.metrics
     return named.get("step", outline.step), named.get("epoch", outline.epoch), metrics

@@ -65,6 +65,10 @@ class Name(NamedTuple):
         )
 
     @property
+    def scores(self) -> dict[str, float]:
+        return {number.label: number.value for number in self.numbers if number.kind == "score"}
+
+    @property
     def without_ranks(self) -> str:
         return self.spelled({i: "*" for i, n in enumerate(self.numbers) if n.kind == "rank"})
 

@@ -13,7 +13,7 @@ from ckptd.discovery.doubts import Numbering, doubt, numbering
 from ckptd.discovery.drafts import Draft, members_of
 from ckptd.discovery.grouping import Group, Strand, groups_of, tied
 from ckptd.discovery.items import Item, counter
-from ckptd.discovery.names import Name, parse
+from ckptd.discovery.names import parse
 from ckptd.discovery.pointers import stated_in
 from ckptd.discovery.roles import Twins, role_of
 from ckptd.discovery.scan import SIZE, Listing
@@ -100,16 +100,12 @@ def _still_tied(saves: list[Save], known: Sequence[Save]) -> list[Save]:
     return list(map(with_fellows, saves)) if fellows else saves
 
 
-def scores_in(name: Name) -> dict[str, float]:
-    return {number.label: number.value for number in name.numbers if number.kind == "score"}
-
-
 def _scores_in_names(draft: Draft) -> dict[str, float]:
     """A metric named `val/loss` makes a directory of `epoch=3-val/loss=0.2.ckpt`."""
     item = draft.items[0]
     inner = (basename(file.path) for file in item.weights[:1] if item.is_directory)
-    joined = [parse(f"{item.name.text}_{name}") for name in inner if scores_in(parse(name))]
-    return scores_in(joined[0] if joined else item.name)
+    joined = [parse(f"{item.name.text}_{name}") for name in inner if parse(name).scores]
+    return (joined[0] if joined else item.name).scores
 
 
 def _drafts(group: Group) -> list[Draft]:
