@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from ckptd.commands.stored_answer import all_answers, location_of, refuse_an_outage
 from ckptd.discovery.scan import Folder, Listing, View, scan
@@ -25,6 +25,9 @@ from ckptd.store.location import Location, locate
 from ckptd.store.store import Store
 
 T = TypeVar("T")
+# "read" changes nothing on disk. "refresh" writes to a store that is the user's own, and "create"
+# also makes one if there are checkpoints. "modify" must write, and fails where they only read.
+Access = Literal["read", "refresh", "create", "modify"]
 
 _DAEMON_SECONDS = 3.0
 _CACHED_SECONDS = 1.2
@@ -32,28 +35,15 @@ _TRIES = 4
 
 
 class OpenTree:
-    """A tree, with the scopes below its top and those of them whose answers are stale.
+    """A tree, with the scopes below its top and those of them whose answers are stale."""
 
-    With `writes` off, or a store that is not the user's, nothing on disk changes. `creates` makes
-    a store if there is none and there are checkpoints. A command that `modifies` the tree
-    must write, and so fails where a query would fall back to reading.
-    """
+    def __init__(self, location: Location, access: Access) -> None:
+        self._open(location, access)
 
-    def __init__(
-        self,
-        location: Location,
-        *,
-        writes: bool = True,
-        creates: bool = False,
-        modifies: bool = False,
-    ) -> None:
-        self._open(location, writes, creates, modifies)
-
-    def _open(self, location: Location, writes: bool, creates: bool, modifies: bool) -> None:
-        may_write = modifies or (
-            writes and location.store is not None and Store(location.store).is_own
-        )
-        self.tree = Tree(location, Reader(), writes=may_write)
+    def _open(self, location: Location, access: Access) -> None:
+        modifies, creates = access == "modify", access in ("create", "modify")
+        is_own = access != "read" and location.store is not None and Store(location.store).is_own
+        self.tree = Tree(location, Reader(), writes=modifies or is_own)
         if self.tree.store:
             self.tree.store.may_shut_out = modifies
         self.scopes: list[str] = []
@@ -70,7 +60,7 @@ class OpenTree:
             self._read_only()
         elif creates and not location.store and (has_saves or self.has_inner_stores):
             if (later := _after_the_daemon(location)).store:
-                self._open(later, writes, creates, modifies)
+                self._open(later, access)
                 return
             # All who work in this tree would have to use the store, and might not be able to.
             if modifies or sharing.sole_owner(location.root, self.scopes) == os.geteuid():
@@ -131,7 +121,7 @@ def modify(directory: Path, work: Callable[[OpenTree], T]) -> T:
     for _ in range(_TRIES - 1):
         location = location_of(directory)
         try:
-            return work(OpenTree(location, creates=True, modifies=True))
+            return work(OpenTree(location, "modify"))
         except (OSError, StoreError) as error:
             if isinstance(error, OSError) and error.errno in (errno.ESTALE, errno.EIO):
                 time.sleep(_CACHED_SECONDS)
@@ -139,14 +129,14 @@ def modify(directory: Path, work: Callable[[OpenTree], T]) -> T:
                 not isinstance(error, StoresNest) and location_of(directory).store == location.store
             ):
                 raise
-    return work(OpenTree(location_of(directory), creates=True, modifies=True))
+    return work(OpenTree(location_of(directory), "modify"))
 
 
 def query(location: Location, work: Callable[[OpenTree], T], *, creates: bool = False) -> T:
     """A query that cannot write, be it to a full disk, answers from memory."""
     with suppress(OSError, StoreError):
-        return work(OpenTree(location, creates=creates))
-    return work(OpenTree(locate(location.directory), writes=False))
+        return work(OpenTree(location, "create" if creates else "refresh"))
+    return work(OpenTree(locate(location.directory), "read"))
 
 
 def as_one_save(directory: Path) -> Save | None:

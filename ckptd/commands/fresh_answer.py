@@ -21,14 +21,12 @@ def checked_answer(location: Location, question: Question) -> Found:
         # This ranking is for one question, so it must not reach the store.
         rules = {"best_mode": question.best_mode}
         rules |= {"best_by": question.best_by} if question.best_by else {}
-        return _answer(question, OpenTree(location._replace(rules=rules), writes=False))
+        return _answer(question, OpenTree(location._replace(rules=rules), "read"))
     if location.top != "." or not location.store:
         # A store for one checkpoint's own directory would land among its siblings.
         save = as_one_save(location.directory)
         if save and save.position:
-            return _answer(
-                question, OpenTree(Location(location.directory, ".", None, {}), writes=False)
-            )
+            return _answer(question, OpenTree(Location(location.directory, ".", None, {}), "read"))
     return query(location, partial(_answer, question), creates=question.wants == "copy")
 
 

@@ -86,12 +86,12 @@ def restore(path: Path, mirror: str | None = None) -> list[str]:
         return fetch(path, mirror)
 
     def work(run: Run, records: list[Record]) -> list[str]:
-        root = run.tree.location.root
+        root = run.root
         if slim := [record for record in records if record.is_slim and record.place == "present"]:
             make_whole(run, slim[-1])
             update(run)
             return [str(root / anchor) for anchor in run.records[slim[-1].id].save.anchors]
-        if not (trashed := [record for record in records if record.trashed]) or not run.trash:
+        if not (trashed := [record for record in records if record.trashed]):
             state = "was never pruned" if records[-1].is_there else "is no longer in the trash"
             if records[-1].place == "gone":
                 state = "was deleted by something other than ckptd, so the trash does not have it"

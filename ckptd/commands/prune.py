@@ -84,7 +84,7 @@ def prune(
 
 def _opened(directory: Path, rules: dict[str, Any], *, writes: bool) -> OpenTree:
     location = location_of(directory)._replace(rules=rules)
-    opened = OpenTree(location, writes=writes, creates=writes, modifies=writes)
+    opened = OpenTree(location, "modify" if writes else "read")
     if (tree := opened.tree).location.top != ".":
         # A pointer to this run may lie anywhere in the tree.
         stale = [scope for scope, key, known in tree.survey(".") if known.answered != key]
@@ -109,7 +109,7 @@ def _make_room(directory: Path, rules: dict[str, Any]) -> Iterator[Pruned]:
 
 def _has_room(directory: Path) -> bool:
     try:
-        if store := OpenTree(location_of(directory), creates=True, modifies=True).tree.writable:
+        if store := OpenTree(location_of(directory), "modify").tree.writable:
             store.try_writing(_ROOM)
     except (OSError, StoreError) as error:
         if not is_disk_full(error):
@@ -149,9 +149,7 @@ def _prune(
     )
     drop_by_hand(run, gone | slimmed.keys(), everything=empty_trash)
     now["copies"] = copies_before - copies.size_of(run.all)
-    if run.failures:
-        run.publish()
-        raise run.failures[0]
+    run.raise_failure()
 
     shown = [r for r in below_top(run, run.all) if r.place == "present" or r.id in gone]
     checkpoints = [
@@ -200,8 +198,8 @@ def _slim(run: Run, term: float, is_final: bool) -> dict[str, int]:
 
 def _own_bytes(run: Run, record: Record) -> int:
     """Removing a file that has another hard link frees nothing."""
-    if record.trashed and run.trash:
+    if record.trashed:
         paths = [run.trash.path_of(record, path) for path in record.save.files]
     else:
-        paths = [run.tree.location.root / path for path in record.save.files]
+        paths = [run.root / path for path in record.save.files]
     return sum(s.st_size for path in paths if path.exists() and (s := path.stat()).st_nlink == 1)

@@ -50,7 +50,7 @@ def _only_scope(opened: OpenTree) -> str:
 
 def _roll_back(run: Run, named: list[Record] | None) -> RolledBack:
     verify_new(run, copy=False)
-    root, records = run.tree.location.root, run.all
+    root, records = run.root, run.all
     if named is None:
         records = below_top(run, records)
         if not any(record.is_good for record in records):
@@ -71,9 +71,7 @@ def _roll_back(run: Run, named: list[Record] | None) -> RolledBack:
             )
         later = rolling.after(target, records)
     trashed, notes = roll_back(run, later)
-    if run.failures:
-        run.publish()
-        raise run.failures[0]
+    run.raise_failure()
     notes += [f"{root / r.path} is pinned, so it stays" for r in later if r.pinned]
     notes += [problem.message for problem in run.problems]
     return RolledBack([str(root / r.path) for r in trashed], [*notes, *_newer_names(run, later)])
@@ -81,7 +79,7 @@ def _roll_back(run: Run, named: list[Record] | None) -> RolledBack:
 
 def _newer_names(run: Run, later: list[Record]) -> Iterator[str]:
     """Overwritten names are never moved, though a trainer may resume from them."""
-    root, runs = run.tree.location.root, {record.save.run for record in later}
+    root, runs = run.root, {record.save.run for record in later}
     since = min((record.save.mtime for record in later), default=float("inf"))
     for record in below_top(run, run.all):
         is_newer = record.save.run in runs and record.save.mtime >= since

@@ -11,7 +11,7 @@ from ckptd.engine import room, space
 from ckptd.engine.passes import inspect_run
 from ckptd.engine.readers import Reader
 from ckptd.engine.relocation.placement import has_checkpoints
-from ckptd.engine.run import State
+from ckptd.engine.stored_run import State
 from ckptd.engine.summaries import without_finished
 from ckptd.engine.tree import Tree
 from ckptd.engine.usage import Totals, total
@@ -146,11 +146,8 @@ def _survey(opened: OpenTree, *, beside_daemon: bool) -> _Survey:
         for scope in opened.awaiting_pass:
             opened.with_run(scope, inspect_run)
     tree = opened.tree
-    usages = tree.with_repair(lambda: space.usages(tree))
-    usage, problems = (
-        total(usages.values(), tree.clock()),
-        tree.with_repair(lambda: _problems(tree)),
-    )
+    usage = total((usages := tree.usages()).values(), tree.clock())
+    problems = tree.with_repair(lambda: _problems(tree))
     problems += filter(None, [space.shortage(tree)])
     if usage.left_behind:
         message = (

@@ -43,14 +43,7 @@ def _inode(path: Path | None) -> tuple[int, int] | None:
 
 
 class Claim:
-    def __init__(
-        self,
-        directory: Path,
-        settings: Settings,
-        reader: Reader,
-        *,
-        live: bool,
-    ) -> None:
+    def __init__(self, directory: Path, settings: Settings, reader: Reader, *, live: bool) -> None:
         self.directory = directory
         self.evaluator: str | None = None
         self.curves: Curves | None = None

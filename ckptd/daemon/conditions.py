@@ -1,24 +1,36 @@
 """What is wrong with a root as a whole: told once, and kept in the store for `status`."""
 
+import logging
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import cast, get_args
 
-from ckptd.engine.messages import Announcer, say
+from ckptd.engine.messages import say
 from ckptd.errors import CkptdError
 from ckptd.records import Problem
+from ckptd.reporting.alerts import Alerts, Event, Kind
 from ckptd.store.store import Store
 
 MIRROR_FAILING = "mirror failing"
 
 
 class Conditions:
-    def __init__(self, root: Path, announcer: Announcer) -> None:
-        self._root, self._announcer = root, announcer
+    def __init__(self, root: Path, alerts: Alerts) -> None:
+        self._root, self._alerts = root, alerts
         self._lock = threading.Lock()
         self._current: dict[str, Problem] = {}
         self._place: tuple[Store, str] | None = None
         self._is_saved = True
+
+    def tell(self, problem: Problem, root: Path) -> None:
+        """As an alert if it is of such a kind, and otherwise in the log."""
+        if problem.kind in get_args(Kind):
+            path = str(root / problem.path) if problem.path else None
+            kind = cast(Kind, problem.kind)
+            self._alerts.send(Event(kind, str(root), problem.message, problem.run, path))
+        else:
+            say(problem.message, logging.INFO if problem.kind == "notice" else logging.WARNING)
 
     def keep_in(self, store: Store, top: str) -> None:
         """Take up what an earlier process has already told, and retry a failed write."""
@@ -41,7 +53,7 @@ class Conditions:
         with self._lock:
             before = self._current.get(problem.key)
             if before is None or (before != problem and problem.kind == "problem"):
-                self._announcer.tell(self._root, problem)
+                self.tell(problem, self._root)
             if before is None or problem.kind != "disk_low":
                 self._current[problem.key] = problem
                 self._is_saved &= before == problem

@@ -24,7 +24,7 @@ def finish(watchers: list[Watcher]) -> bool:
             watcher.rescan(thorough=True)
         for watcher in watchers:
             _wait_for(watcher)
-            watcher.conclude()
+            watcher.queue_upkeep()  # The last one may have overlapped a pass.
             _wait_for(watcher)
         grace = _ALERT_SECONDS
     finally:

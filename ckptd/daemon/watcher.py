@@ -9,20 +9,16 @@ from ckptd.config.settings import Settings
 from ckptd.daemon.claim import Claim
 from ckptd.daemon.conditions import MIRROR_FAILING, Conditions
 from ckptd.daemon.evaluations import Evaluations, clear_evaluator_conditions
-from ckptd.daemon.leaderboard import Leaderboard
 from ckptd.daemon.tasks import Tasks
+from ckptd.daemon.upkeep import Upkeep
 from ckptd.daemon.work_queue import WorkQueue
 from ckptd.discovery.scan import is_excluded, is_visible
-from ckptd.engine import space
-from ckptd.engine.advice import NO_RULE, advice
 from ckptd.engine.headers import record_pointers
-from ckptd.engine.messages import Announcer
 from ckptd.engine.passes import Outcome, run_pass
 from ckptd.engine.readers import WORKERS, Reader, WorkerReader
 from ckptd.engine.relocation.idleness import Idleness
 from ckptd.engine.relocation.placement import relocate
 from ckptd.engine.run import locked_run
-from ckptd.engine.slimming import keep_newest_run_newest
 from ckptd.engine.tree import Tree
 from ckptd.errors import StoresNest
 from ckptd.evaluation.scorer import Scorer
@@ -32,7 +28,7 @@ from ckptd.reporting.alerts import Alerts
 from ckptd.workers.cluster import connect
 
 _OUTAGE = "outage"
-_SPACE_SECONDS = 0.2
+_UPKEEP_SECONDS = 0.2
 _BACKLOG_SECONDS = 3.0
 _PAUSE_PER_PASS = 10
 
@@ -41,19 +37,13 @@ class Watcher:
     """`live` is a daemon, as opposed to `--once`. Construction only checks the settings."""
 
     def __init__(
-        self,
-        directory: Path,
-        settings: Settings,
-        *,
-        live: bool,
-        reader: Reader | None = None,
+        self, directory: Path, settings: Settings, *, live: bool, reader: Reader | None = None
     ) -> None:
         self.directory, self.settings, self._live = directory, settings, live
         self._alerts = Alerts(settings)
         self._cluster = connect(settings)
         self._reader = reader or WorkerReader(self._cluster)
-        self._announcer = Announcer(self._alerts)
-        self.conditions = Conditions(directory, self._announcer)
+        self.conditions = Conditions(directory, self._alerts)
         self._claim = Claim(directory, settings, self._reader, live=live)
         self._evaluations: Evaluations | None = None
         self.queue = WorkQueue(
@@ -87,9 +77,8 @@ class Watcher:
                 settings.mirror, self._claim, self.conditions, schedule, self._queue_pass, live=live
             )
         self._idleness = Idleness()
-        self._leaderboard = Leaderboard(live=live)
+        self._upkeep = Upkeep(settings, self.conditions, self.queue, live=live)
         self._pass_seconds = 0.0
-        self._was_refused = False
 
     def start(self) -> None:
         """Take the tree. Raises AlreadyWatched or StoreError."""
@@ -150,7 +139,7 @@ class Watcher:
             if self.conditions.clear(_OUTAGE, f"{self.directory} is back"):
                 self.rescan(thorough=True)
             return False
-        usages = tree.with_repair(lambda: space.usages(tree)).values()
+        usages = tree.usages().values()
         lost_store = self._claim.has_had_store and not tree.store
         may_yet_come = self._live and self.directory.parent.is_dir()
         if (
@@ -188,7 +177,7 @@ class Watcher:
         self._plan_adoptions(tree)
         self._dispatch(changed + due)
         if top is None:
-            self._tasks.add("space", "space", self._check_space)
+            self.queue_upkeep()
 
     def _plan_adoptions(self, tree: Tree) -> None:
         for path in tree.inner_stores():
@@ -223,7 +212,7 @@ class Watcher:
         def one_pass() -> Outcome:
             around = self._uploads.around_pass if self._uploads else nullcontext
             with locked_run(tree, scope) as run, around(run):
-                return run_pass(run, curves, self._announcer)
+                return run_pass(run, curves)
 
         started = time.thread_time()
         try:
@@ -235,42 +224,27 @@ class Watcher:
                 self.rescan(thorough=True)
             return
         self._pass_seconds = time.thread_time() - started
+        for problem in outcome.news:
+            self.conditions.tell(problem, tree.location.root)
         if self._evaluations:
             self._evaluations.queue(scope, outcome.waiting, outcome.latest)
         if outcome.due is not None:
             self._queue_pass(scope, outcome.due - tree.clock())
-        self._tasks.add("space", "space", self._check_space, delay=_SPACE_SECONDS * self._live)
+        self.queue_upkeep(_UPKEEP_SECONDS * self._live)
         if outcome.failures:
             raise outcome.failures[0]
 
-    def _check_space(self) -> None:
-        tree = self._tree()
-        if not tree.store or self.conditions.has(_OUTAGE):
-            return
-        refused, self._was_refused = self._was_refused, False
-        if problem := tree.with_repair(partial(space.shortage, tree)):
-            self.conditions.set(problem)
-        elif self.conditions.clear("disk", f"the disk of {self.directory} has room again"):
-            self.rescan(thorough=True)
-        tree.with_repair(lambda: space.relieve(tree, refused=refused))
-        if not problem and (self._live or not self.queue.backlog("pass")):
-            tree.with_repair(partial(self._leaderboard.update, tree))
-        if not self.queue.backlog("pass"):
-            tree.with_repair(partial(keep_newest_run_newest, tree))
-        if self.settings.changes_files:
-            self.conditions.clear(NO_RULE)
-            return
-        is_due = not self.queue.backlog("pass") and not self.conditions.has(NO_RULE)
-        if is_due and (notice := tree.with_repair(partial(advice, tree))):
-            self.conditions.set(notice)
+    def queue_upkeep(self, delay: float = 0.0) -> None:
+        def upkeep() -> None:
+            tree = self._tree()
+            if tree.store and not self.conditions.has(_OUTAGE):
+                self._upkeep.do(tree, on_room=partial(self.rescan, thorough=True))
 
-    def conclude(self) -> None:
-        """For `--once`, when all passes have ended: the last check may have overlapped one."""
-        self._tasks.add("space", "space", self._check_space)
+        self._tasks.add("space", "space", upkeep, delay=delay)
 
     def _after_refused_write(self) -> None:
-        self._was_refused = not self.conditions.has("disk")
-        self._tasks.add("space", "space", self._check_space)
+        self._upkeep.was_refused = not self.conditions.has("disk")
+        self.queue_upkeep()
 
     def _after_scoring(self, scope: str | None) -> None:
         """During a backlog, passes are spaced out so that they leave the cores to the evaluator."""

@@ -2,11 +2,9 @@
 
 from msgspec.structs import replace
 
-from ckptd.engine.space import usages
 from ckptd.engine.tree import Tree
-from ckptd.records import Problem, Record
+from ckptd.records import Problem
 from ckptd.retention.plan import Pointers, doomed, plan
-from ckptd.store import codec
 from ckptd.text import counted, size_text
 
 NO_RULE = "no rule"
@@ -15,14 +13,14 @@ _SUGGESTED = 3
 
 def advice(tree: Tree) -> Problem | None:
     policy = tree.policy_for(tree.location.top)
-    if not (scopes := usages(tree)):
+    if not (scopes := tree.usages()):
         return None
     trial = replace(
         policy, settings=replace(policy.settings, keep_last=_SUGGESTED), evaluating=False
     )
     sizes = []
     for scope in scopes:
-        records = codec.typed(list(tree.catalog.records(scope)), list[Record])
+        records = tree.stored_records(scope)
         going = doomed(records, plan(records, trial, Pointers(), tree.clock()))
         sizes += [record.save.size for record in going if record.place == "present"]
     freed = f"about {size_text(sum(sizes))} ({counted(len(sizes), 'checkpoint')})"

@@ -69,8 +69,7 @@ def place_in_series(run: Run, present: list[Record]) -> None:
 
 
 def _begun(run: Run, save: Save) -> float:
-    root = run.tree.location.root
-    births = (birth_time(f"{root}/{path}") for path in save.essential or save.files)
+    births = (birth_time(f"{run.root}/{path}") for path in save.essential or save.files)
     return min([save.mtime, *filter(None, births)])
 
 
@@ -91,7 +90,7 @@ def _forget_verdicts_under_other_settings(run: Run) -> None:
     reading = settings.model_key, settings.ignore_nonfinite
     if reading == run.state.reading:
         return
-    for record in (r for r in run.all if r.place == "present" and not r.save.fault and not r.mixed):
+    for record in (r for r in run.present if not r.save.fault and not r.mixed):
         if settings.model_key != run.state.reading[0]:
             record = replace(record, copy=None, score=None)
         run.put(replace(record, status="unchecked", problem=None))
@@ -100,9 +99,9 @@ def _forget_verdicts_under_other_settings(run: Run) -> None:
 
 def _forget_old_refusals(run: Run) -> None:
     """An earlier release judged the padding of flat buffers, and could misread a save under way."""
-    for record in run.all if run.state.verdict_version < VERDICT_VERSION else ():
+    for record in run.present if run.state.verdict_version < VERDICT_VERSION else ():
         was_misread = record.mixed and is_written_at_once(record.save)
-        if record.place == "present" and (record.status == "nonfinite" or was_misread):
+        if record.status == "nonfinite" or was_misread:
             run.put(replace(record, status="unchecked", problem=None, mixed=False))
     run.state.verdict_version = VERDICT_VERSION
 

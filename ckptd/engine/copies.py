@@ -41,7 +41,7 @@ def copied(run: Run, record: Record) -> Record:
     if record.copy:
         return record if record.status == "ok" else verified(run, record)
     if not (store := run.store):
-        path = gate.swept_cache() / f"{record.id}-{run.key.partition(':')[2].partition('+')[0]}.pth"
+        path = gate.swept_cache() / f"{record.id}-{run.tree.location.policy_key(run.scope)}.pth"
         if not path.exists():
             return verified(run, record, path)
         path.touch()
@@ -91,11 +91,11 @@ def lent(run: Run, record: Record) -> Record:
 
 def take_back(run: Run, record: Record, *, is_in_place: bool) -> None:
     """After an evaluation. A backlog's copies would pile up if they waited for the next pass."""
-    if not (copy := record.copy):
+    if not (copy := record.copy) or not (path := run.copy_of(record)):
         return
     if copy.temporary and is_in_place and not gate.is_in_use(run, copy):
         run.put(replace(record, copy=None))
-        gate.remove_copy(run, copy)
+        gate.remove_copy(run, path)
     else:
         run.put(replace(record, copy=replace(copy, lent=False, temporary=False)))
 
@@ -146,7 +146,7 @@ def needs_of(run: Run) -> dict[str, Need]:
 def make_copies(run: Run) -> bool:
     """Copy what lacks its copy, such as an old checkpoint that proved best. True if all has one."""
     needs = copies.needs(run.all, run.policy, run.plan(), run.now)
-    lacking = [r for r in run.all if r.id in needs and not r.copy and r.place == "present"]
+    lacking = [record for record in run.present if record.id in needs and not record.copy]
     for record in sorted(lacking, key=lambda r: (needs[r.id], r.save.mtime), reverse=True):
         if not run.failures:
             run.put(copied_if_possible(run, record, min(needs[record.id], Need.BACKUP)))

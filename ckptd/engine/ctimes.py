@@ -24,7 +24,7 @@ def restamped(run: Run, record: Record) -> Record:
     files = dict(record.save.files)
     for path, before in files.items():
         with suppress(OSError):
-            after = stamp_of(os.lstat(run.tree.location.root / path))
+            after = stamp_of(os.lstat(run.root / path))
             files[path] = after if after[:3] == before[:3] else before
     return replace(record, save=replace(record.save, files=files))
 
@@ -33,7 +33,7 @@ def ctime_of(run: Run, records: Iterable[Record]) -> int:
     found = [0]
     for path in {path for record in records for path in _paths(record)}:
         with suppress(OSError):
-            found.append(os.lstat(run.tree.location.root / path).st_ctime_ns)
+            found.append(os.lstat(run.root / path).st_ctime_ns)
     return max(found)
 
 
@@ -67,11 +67,11 @@ def renew_newest(
         with suppress(FileNotFoundError, PermissionError):
             while _earliest_ctime(run, record) <= to_beat and time.monotonic() < deadline:
                 time.sleep(0.005)
-                for path in (run.tree.location.root / path for path in _paths(record)):
+                for path in (run.root / path for path in _paths(record)):
                     path.chmod(path.stat().st_mode)
         to_beat = max(to_beat, ctime_of(run, [record]))
         run.put(restamped(run, record))
 
 
 def _earliest_ctime(run: Run, record: Record) -> int:
-    return min(os.lstat(run.tree.location.root / path).st_ctime_ns for path in _paths(record))
+    return min(os.lstat(run.root / path).st_ctime_ns for path in _paths(record))

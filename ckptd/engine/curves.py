@@ -65,7 +65,7 @@ def plot(run: Run, curves: Curves) -> None:
 
 
 def _recorded(run: Run, record: Record, *, with_config: bool) -> Iterator[Point]:
-    root, moment = run.tree.location.root, record.save.mtime
+    moment = record.save.mtime
     outlines = {
         p: run.headers.outlines.get(p) for p in record.save.files if record.place == "present"
     }
@@ -73,7 +73,7 @@ def _recorded(run: Run, record: Record, *, with_config: bool) -> Iterator[Point]
     for path, outline in outlines.items():
         may_hold_config = outline and (outline.weights or basename(path) == "config.json")
         if outline and (outline.has_histories or (with_config and may_hold_config)):
-            found = run.tree.reader.recorded(f"{root}/{path}")
+            found = run.tree.reader.recorded(f"{run.root}/{path}")
             yield from (Point(f"recorded/{n}", 0, h, moment) for n, h in found.histories.items())
             texts += [found.config] if found.config and with_config else []
     if with_config and (setup := setup_of(run, record.save.run)):
@@ -86,12 +86,12 @@ def _recorded(run: Run, record: Record, *, with_config: bool) -> Iterator[Point]
 
 def setup_of(run: Run, run_path: str) -> str | None:
     """The text in which the trainer described a run, unless the store is open to more readers."""
-    root, store = run.tree.location.root, run.store
+    store = run.store
     if not (path := setup_file(run.headers.listing, run_path)):
         return None
-    if store and store.mode & ~privacy.audience(root, [path], store.path.stat().st_gid):
+    if store and store.mode & ~privacy.audience(run.root, [path], store.path.stat().st_gid):
         return None
-    with suppress(OSError), open(root / path, encoding="utf-8-sig", errors="replace") as file:
+    with suppress(OSError), open(run.root / path, encoding="utf-8-sig", errors="replace") as file:
         return without_secrets(file.read(LONGEST_SETUP).strip()) or None
     return None
 
@@ -104,7 +104,7 @@ def _plot_history_files(run: Run, curves: Curves) -> None:
     current = {path: stamps[path] for path in found if path not in members and path in stamps}
     for path, stamp in current.items():
         if run.state.plotted.get(path) != stamp:
-            histories = run.tree.reader.recorded(f"{run.tree.location.root}/{path}").histories
+            histories = run.tree.reader.recorded(f"{run.root}/{path}").histories
             points = [
                 Point(f"recorded/{name}", 0, history, stamp[MTIME] / 1e9)
                 for name, history in histories.items()

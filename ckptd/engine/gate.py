@@ -78,8 +78,8 @@ def slim(run: Run, batch: Sequence[Swap]) -> list[Record]:
     The intent is stored first, and the result before anything can purge the originals. After a
     kill or an error in between, `finish_moves` puts the originals back.
     """
-    assert run.store and run.trash
-    root, done = run.tree.location.root, []
+    assert run.store
+    done = []
     purge(run, [entry for swap in batch if (entry := swap.record.before_slimming)])
     run.put(*(replace(swap.record, slimmed=swap.slimmed) for swap in batch))
     run.publish(answered=None)
@@ -87,17 +87,16 @@ def slim(run: Run, batch: Sequence[Swap]) -> list[Record]:
         record, slimmed = swap.record, swap.slimmed
         entry = run.records[record.id].before_slimming
         assert entry
-        for folder in {run.trash.path_of(entry, path).parent for path in slimmed.originals}:
-            run.store.made(folder)
+        run.trash.make_folders(entry)
         with handouts.paused(run.store.path):
             if record.path in run.handouts() or not _is_unchanged(run, record, record.save.anchors):
                 run.is_overtaken = True
                 run.trash.forget(entry)
                 run.put(replace(record, slimmed=None))
                 continue
-            swaps.swap_in(run.trash, root, entry, swap.staged)
-        swaps.restore_times(root, slimmed.directories)
-        done.append(swap.done(root, keeps_copy=is_in_use(run, record.copy)))
+            swaps.swap_in(run.trash, run.root, entry, swap.staged)
+        swaps.restore_times(run.root, slimmed.directories)
+        done.append(swap.done(run.root, keeps_copy=is_in_use(run, record.copy)))
     ctimes.keep_newest_newest(run, done)
     run.put(*done)
     run.tree.slimmed_at[run.scope] = ctimes.ctime_of(run, (r for r in run.all if r.is_there))
@@ -112,14 +111,13 @@ def is_in_use(run: Run, copy: Copy | None) -> bool:
 
 
 def clear_stage(run: Run) -> None:
-    if run.store and run.trash:
+    if run.store:
         remove(run.trash.stage)
 
 
 def finish_moves(run: Run) -> None:
     """Complete the moves that a kill cut short. A prune that had not begun is planned anew."""
-    for record in run.all if run.trash else ():
-        assert run.trash
+    for record in run.all if run.tree.store else ():
         entry = record.before_slimming
         if run.store and entry and entry.trashed and entry.trashed.moving:
             put_originals_back(run, record)
@@ -139,7 +137,7 @@ def _move_in(run: Run, records: Sequence[Record], even_if_handed_out: bool) -> N
     """If part of a save has changed or cannot be moved, the rest of it comes back."""
     gone: list[str] = []
     for record in records:
-        assert run.trash and record.trashed
+        assert record.trashed
         pruned = replace(record, trashed=replace(record.trashed, moving=None))
         moved = run.trash.anchors_of(record)
         left = [anchor for anchor in record.save.anchors if anchor not in moved]
@@ -177,7 +175,6 @@ def _is_unchanged(run: Run, record: Record, anchors: Sequence[str]) -> bool:
 
 def _earlier_twins(run: Run, gone: Sequence[Record]) -> list[Record]:
     """A repeated `rsync` brings pruned saves back each time, and the trash needs them once."""
-    assert run.trash
     newest = {(r.save.anchors, r.digest): r for r in gone if r.trashed and not r.trashed.rotated}
     return [
         old
@@ -209,7 +206,6 @@ def purge_expired(run: Run) -> None:
 
 
 def _delete_from_trash(run: Run, record: Record) -> None:
-    assert run.trash
     remove(run.trash.folder(record))  # The files go first, which needs no free space.
     run.trash.forget(record)
 
@@ -222,13 +218,13 @@ def delete_without_writing(run: Run, record: Record) -> bool:
     if record.trashed:
         _delete_from_trash(run, record)
         return True
-    root, backup = run.tree.location.root, run.tree.store and run.tree.store.backup(run.scope)
+    backup = run.tree.store and run.tree.store.backup(run.scope)
     if any(each.pinned and each.path == record.path for each in backup or ()):
         return False
     if not _is_unchanged(run, record, record.save.anchors):
         return False
     for anchor in record.save.anchors:
-        remove(root / anchor)
+        remove(run.root / anchor)
     return True
 
 
@@ -239,16 +235,11 @@ def sweep_copies(run: Run) -> None:
         needed = {copy for record in run.all if (copy := run.copy_of(record))}
         for path in run.store.strays(run.scope, needed):
             with suppress(PermissionError):  # An original that another member rebuilt is theirs.
-                _remove_unless_handed_out(run, path)
+                remove_copy(run, path)
 
 
-def remove_copy(run: Run, copy: Copy) -> None:
-    """For one that no other record can share."""
-    assert run.store
-    _remove_unless_handed_out(run, run.store.path / copy.path)
-
-
-def _remove_unless_handed_out(run: Run, path: Path) -> None:
+def remove_copy(run: Run, path: Path) -> None:
+    """Unless its path has just been printed. No record may name it any more."""
     assert run.store
     with handouts.paused(run.store.path):
         if str(path.with_suffix(".pth").relative_to(run.store.path)) not in run.handouts():

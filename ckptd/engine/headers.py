@@ -162,6 +162,5 @@ def _note_pointers(tree: Tree, scope: str) -> bool:
     headers = Headers(tree, scope)
     headers.take(tree.location.scan(scope))
     columns = {"pointers": codec.plain(headers.exported) or None}
-    if (changes := headers.changes()) or not tree.catalog.has(scope, columns):
-        tree.catalog.commit(scope, columns, (), changes)
+    tree.catalog.commit(scope, columns, (), headers.changes())
     return bool(headers.saves)

@@ -2,15 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import cast, get_args
 
 from msgspec.structs import replace
 
 from ckptd.engine.run import Run
 from ckptd.engine.summaries import without_finished
 from ckptd.records import Problem, Record, by_series
-from ckptd.reporting.alerts import Alerts, Event, Kind
 from ckptd.retention.ranking import rank
 from ckptd.retention.reasons import Plan, Why, has_reason
 from ckptd.text import counted, printable, size_text
@@ -25,26 +22,13 @@ def say(message: str, level: int = logging.INFO) -> None:
     log.log(level, "%s", printable(message))
 
 
-class Announcer:
-    def __init__(self, alerts: Alerts) -> None:
-        self._alerts = alerts
-
-    def tell(self, root: Path, problem: Problem) -> None:
-        if problem.kind in get_args(Kind):
-            path = str(root / problem.path) if problem.path else None
-            kind = cast(Kind, problem.kind)
-            self._alerts.send(Event(kind, str(root), problem.message, problem.run, path))
-        else:
-            say(problem.message, logging.INFO if problem.kind == "notice" else logging.WARNING)
-
-    def tell_new(self, run: Run, reasons: Plan) -> list[Problem]:
-        """Mark the problems and news that are due as told, and return those that were not."""
-        due = [problem for problem in run.state.problems if problem.after <= run.now]
-        due = without_finished(due, run.tree, run.now, run)
-        due += _news(run, reasons)
-        told = set(run.state.announced)
-        run.state.announced = sorted({problem.key for problem in due})
-        return list({problem.key: problem for problem in due if problem.key not in told}.values())
+def untold(run: Run, reasons: Plan) -> list[Problem]:
+    """The problems and news that are due and have not been told. They count as told from now."""
+    due = [problem for problem in run.state.problems if problem.after <= run.now]
+    due = [*without_finished(due, run.tree, run.now, run), *_news(run, reasons)]
+    told = set(run.state.announced)
+    run.state.announced = sorted({problem.key for problem in due})
+    return list({problem.key: problem for problem in due if problem.key not in told}.values())
 
 
 def _news(run: Run, reasons: Plan) -> Iterable[Problem]:

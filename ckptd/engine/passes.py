@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ckptd.engine import gate
 from ckptd.engine.copies import make_copies, thin_copies
 from ckptd.engine.curves import plot
-from ckptd.engine.messages import Announcer, log_arrivals, log_pruned
+from ckptd.engine.messages import log_arrivals, log_pruned, untold
 from ckptd.engine.problems import next_look, problems_in
 from ckptd.engine.prune import prune
 from ckptd.engine.renewal import renew_copies
@@ -16,7 +16,7 @@ from ckptd.engine.slimming import slim
 from ckptd.engine.summaries import read_setups
 from ckptd.engine.update import update
 from ckptd.engine.verify import verify_new
-from ckptd.records import Record
+from ckptd.records import Problem, Record
 from ckptd.reporting.curves import Curves
 from ckptd.retention.expiry import next_change
 from ckptd.retention.reasons import Plan, Why, has_reason
@@ -38,10 +38,11 @@ class Outcome(NamedTuple):
     due: float | None
     waiting: list[Record]
     latest: set[str]
+    news: list[Problem]
     failures: list[OSError]
 
 
-def run_pass(run: Run, curves: Curves, announcer: Announcer) -> Outcome:
+def run_pass(run: Run, curves: Curves) -> Outcome:
     started = time.monotonic()
     update(run)
     seconds = max(_SLICE_SECONDS, _SLICES_OVERHEAD * (time.monotonic() - started))
@@ -61,7 +62,7 @@ def run_pass(run: Run, curves: Curves, announcer: Announcer) -> Outcome:
     renew_copies(run)
     has_copies = make_copies(run)
     thin_copies(run)
-    return _conclude(run, announcer, has_copies)
+    return _conclude(run, has_copies)
 
 
 def note_problems(run: Run) -> Plan:
@@ -82,8 +83,8 @@ def inspect_run(run: Run) -> None:
     note_problems(run)
 
 
-def _conclude(run: Run, announcer: Announcer, has_copies: bool) -> Outcome:
-    untold = announcer.tell_new(run, note_problems(run))
+def _conclude(run: Run, has_copies: bool) -> Outcome:
+    news = untold(run, note_problems(run))
     now, records = run.now, run.all
     times = next_look(records, run.state.problems, now)
     times += filter(None, [next_change(records, run.policy, run.planned_at)])
@@ -102,8 +103,5 @@ def _conclude(run: Run, announcer: Announcer, has_copies: bool) -> Outcome:
     unfinished = bool(waiting or retries or not has_copies or run.failures or is_stuck)
     due = min(times, default=None)
     reasons = run.publish(settled=run.key, due=due, unfinished=unfinished)
-    for problem in untold:
-        announcer.tell(run.tree.location.root, problem)
-    return Outcome(
-        due, waiting, {r.id for r in waiting if has_reason(r, reasons, Why.LATEST)}, run.failures
-    )
+    latest = {record.id for record in waiting if has_reason(record, reasons, Why.LATEST)}
+    return Outcome(due, waiting, latest, news, run.failures)

@@ -31,5 +31,5 @@ def unpin(run: Run, records: Iterable[Record]) -> None:
 def recover_pins(run: Run) -> None:
     """Pin again what the catalog has lost the pin of."""
     if store := run.tree.store:
-        unpinned = (r for r in run.all if r.place == "present" and not r.pinned)
+        unpinned = (record for record in run.present if not record.pinned)
         run.put(*(replace(r, pinned=True) for r in pin_marks.marked(store, run.scope, unpinned)))

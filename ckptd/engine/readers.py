@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,10 +37,6 @@ def _slim(request: Request) -> Slimming:
     return slim(request)
 
 
-def _time_limit(size: int) -> float:
-    return HEADER_SECONDS + size / SLOWEST_BYTES_PER_SECOND
-
-
 class Reader:
     def outlines(self, paths: Sequence[str], model_key: str | None) -> list[Outline]:
         return _outlines(paths, model_key)
@@ -49,20 +46,27 @@ class Reader:
             return jobs.check(request, progress)
 
     def slim(self, request: Request, size: int) -> Slimming:
-        return _slim(request)
+        return self._run(_slim, request, size=size)
 
     def recorded(self, path: str) -> Recorded:
-        return jobs.recorded(path)
+        with suppress(WorkerError):
+            return self._run(jobs.recorded, path)
+        return Recorded()
 
     def config(self, path: str) -> Config:
-        return config_of(path)
+        with suppress(WorkerError):
+            return self._run(config_of, path)
+        return {}
 
     def close(self) -> None:
         """End any work in progress."""
 
+    def _run(self, job: Callable[..., T], *args: Any, size: int = 0) -> T:
+        return job(*args)
+
 
 class WorkerReader(Reader):
-    """A file that kills or stalls a worker twice is reported, and the daemon carries on."""
+    """A file that kills or stalls a worker twice raises WorkerError, and the daemon carries on."""
 
     def __init__(self, cluster: "DaskExecutor | None") -> None:
         from ckptd.workers.local import WorkerPool
@@ -84,21 +88,19 @@ class WorkerReader(Reader):
 
     def _batch(self, paths: Sequence[str], model_key: str | None) -> list[Outline]:
         try:
-            return self._twice(lambda: self._run(_outlines, paths, model_key))
+            return self._run(_outlines, paths, model_key)
         except WorkerError as error:
             if len(paths) == 1:
                 return [Outline(kind="unsupported", problem=f"reading it failed: {error}")]
             return [outline for path in paths for outline in self._batch([path], model_key)]
 
     def check(self, request: Request, size: int) -> Verdict:
-        """Raises WorkerError."""
-
         def attempt() -> Verdict:
             try:
                 # `latest` waits for this, so it must not queue behind evaluations or for Slurm.
                 if self._cluster and self._cluster.has_idle_worker:
                     return self._cluster.submit(jobs.check, request).result()
-                return self._run(jobs.check, request, timeout=_time_limit(size))
+                return self._in_worker(jobs.check, (request,), size)
             except WorkerError:
                 if request.destination:
                     durable.sweep(Path(request.destination).parent)
@@ -106,28 +108,16 @@ class WorkerReader(Reader):
 
         return self._twice(attempt)
 
-    def slim(self, request: Request, size: int) -> Slimming:
-        """Raises WorkerError."""
-        return self._twice(lambda: self._run(_slim, request, timeout=_time_limit(size)))
-
-    def recorded(self, path: str) -> Recorded:
-        try:
-            return self._twice(lambda: self._run(jobs.recorded, path))
-        except WorkerError:
-            return Recorded()
-
-    def config(self, path: str) -> Config:
-        try:
-            return self._twice(lambda: self._run(config_of, path))
-        except WorkerError:
-            return {}
-
     def close(self) -> None:
         self._closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, job: Callable[..., T], *args: Any, timeout: float | None = None) -> T:
-        return self._pool.schedule(job, args, timeout).result()
+    def _run(self, job: Callable[..., T], *args: Any, size: int = 0) -> T:
+        return self._twice(lambda: self._in_worker(job, args, size))
+
+    def _in_worker(self, job: Callable[..., T], args: tuple[Any, ...], size: int) -> T:
+        seconds = HEADER_SECONDS + size / SLOWEST_BYTES_PER_SECOND
+        return self._pool.schedule(job, args, seconds).result()
 
     def _twice(self, attempt: Callable[[], T], tries: int = 2) -> T:
         try:

@@ -30,7 +30,7 @@ def renewed(run: Run, record: Record) -> Record:
     if not (_is_old(record) and (old := run.copy_of(record))):
         return record
     new = (old.parent if run.store else gate.swept_cache()) / f"{old.stem}-{COPY_VERSION}.pth"
-    request = request_for(record.save, run.tree.location.root, run.policy.settings)
+    request = request_for(record.save, run.root, run.policy.settings)
     request = replace(request, files={old.name: str(old)}, destination=str(new))
     verdict = None
     with suppress(WorkerError, FileNotFoundError, PermissionError):

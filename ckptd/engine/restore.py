@@ -13,7 +13,7 @@ from ckptd.store import pin_marks, swaps
 
 def restore(run: Run, record: Record, *, pinned: bool = True) -> None:
     """The intent is stored first, so that the next pass can finish what a kill cuts short."""
-    assert run.trash and record.trashed
+    assert record.trashed
     if closed := run.trash.closed_directory(record):
         raise CkptdError(f"{record.path} stays in the trash, as you may not write to {closed}")
     leaving = Trashed(record.trashed.at, "out")
@@ -28,16 +28,15 @@ def restore(run: Run, record: Record, *, pinned: bool = True) -> None:
 
 def restore_if_free(run: Run, record: Record, *, pinned: bool = True) -> list[str]:
     """Returns the anchors that came back, which is none if one of its names is taken."""
-    root = run.tree.location.root
-    anchors = run.trash.anchors_of(record) if run.trash and record.trashed else []
-    if not anchors or any(os.path.lexists(root / path) for path in record.save.anchors):
+    anchors = run.trash.anchors_of(record) if record.trashed else []
+    if not anchors or any(os.path.lexists(run.root / path) for path in record.save.anchors):
         return []
     restore(run, record, pinned=pinned)
     return anchors
 
 
 def move_back(run: Run, record: Record) -> None:
-    assert run.trash and record.trashed
+    assert record.trashed
     had_left = bool(run.trash.anchors_of(record))
     if run.trash.move_out(record):
         # A name was taken meanwhile, so the trash keeps what it could not give back.
@@ -56,14 +55,15 @@ def make_whole(run: Run, record: Record, *, pin: bool = True) -> None:
     """Undo a slimming, if there was one. The pin keeps the save whole."""
     if not record.slimmed or not record.is_slim or record.place != "present":
         return
-    root, entry = run.tree.location.root, record.before_slimming
-    assert run.trash
+    entry = record.before_slimming
     if not entry or not entry.trashed or run.trash.anchors_of(entry) != list(entry.save.anchors):
         state = "was slimmed, and its optimizer state is no longer in the trash"
-        raise NoCheckpoint(f"{root / record.path} {state}")
-    if taken := [path for path in entry.save.files if not swaps.has_its_place(root, entry, path)]:
+        raise NoCheckpoint(f"{run.root / record.path} {state}")
+    if taken := [
+        path for path in entry.save.files if not swaps.has_its_place(run.root, entry, path)
+    ]:
         state = f"has changed and is not overwritten; the original is in {run.trash.folder(entry)}"
-        raise CkptdError(f"{root / taken[0]} {state}")
+        raise CkptdError(f"{run.root / taken[0]} {state}")
     if closed := run.trash.closed_directory(entry):
         raise CkptdError(f"{record.path} stays slimmed, as you may not write to {closed}")
     leaving = replace(record.slimmed, trashed=replace(entry.trashed, moving="out"))
@@ -75,13 +75,12 @@ def make_whole(run: Run, record: Record, *, pin: bool = True) -> None:
 def put_originals_back(run: Run, record: Record) -> None:
     """This also undoes a slimming that was cut short, which the next pass then does again."""
     entry, slimmed = record.before_slimming, record.slimmed
-    assert run.trash and entry and slimmed and slimmed.trashed
-    root = run.tree.location.root
-    if swaps.swap_back(run.trash, root, entry):
+    assert entry and slimmed and slimmed.trashed
+    if swaps.swap_back(run.trash, run.root, entry):
         # The trainer has written there meanwhile, so the trash keeps what it could not give back.
         run.put(replace(record, slimmed=replace(slimmed, trashed=Trashed(slimmed.trashed.at))))
         return
-    swaps.restore_times(root, slimmed.directories)
+    swaps.restore_times(run.root, slimmed.directories)
     save = replace(record.save, files=record.save.files | slimmed.originals)
     copy = record.copy if record.digest == slimmed.digest else None
     whole = replace(record, save=save, digest=slimmed.digest, copy=copy, slimmed=None)

@@ -22,7 +22,7 @@ def roll_back(run: Run, later: Sequence[Record]) -> tuple[list[Record], list[str
     The pointers move first, so that a kill leaves none that leads nowhere.
     """
     going = {record.id for record in later}
-    staying = (r for r in run.all if r.is_good and r.place == "present" and r.id not in going)
+    staying = (record for record in run.present if record.is_good and record.id not in going)
     targets = {key: series[-1] for key, series in by_series(staying).items()}
     notes = list(dict.fromkeys(_move_pointers(run, later, targets)))
     free = gate.movable(run, [record for record in later if not record.pinned])
@@ -39,9 +39,8 @@ def roll_back(run: Run, later: Sequence[Record]) -> tuple[list[Record], list[str
 def _move_pointers(
     run: Run, later: Sequence[Record], targets: Mapping[tuple[str, str, str], Record]
 ) -> Iterator[str]:
-    root = run.tree.location.root
     for pointer, old in pointed_to(run.headers.pointers, later):
-        path, new = root / pointer.source, targets.get(old.series_key)
+        path, new = run.root / pointer.source, targets.get(old.series_key)
         outline = run.headers.outlines.get(pointer.source)
         if not new or (outline and outline.kind != "text"):
             continue

@@ -33,8 +33,7 @@ def to_slim(run: Run) -> list[Record]:
     if run.is_unlisted or not found:
         return []
     location, handouts = run.tree.location, run.handouts()
-    present = by_series(record for record in run.all if record.place == "present")
-    newest = {key: series[-1] for key, series in present.items()}
+    newest = {key: series[-1] for key, series in by_series(run.present).items()}
     free = []
     for record in (r for r in found if not r.unslimmable and r.path not in handouts):
         if not within(record.save.anchors[0], location.top):
@@ -140,14 +139,14 @@ def _paths(run: Run, record: Record) -> dict[str, str]:
 
 
 def _written(run: Run, record: Record) -> Slimming | None:
-    assert run.store and run.trash
+    assert run.store
     stage, paths = run.trash.stage / record.id, _paths(run, record)
     for folder in {parent(name) for name in paths}:
         run.store.made(stage / folder)
     if not (found := estimate(run, record, stage)):
         return None
     for name in found.rewritten:
-        if cause := swaps.make_alike(stage / name, run.tree.location.root / paths[name]):
+        if cause := swaps.make_alike(stage / name, run.root / paths[name]):
             run.put(replace(record, unslimmable=cause))
             return None
     return found
@@ -156,7 +155,6 @@ def _written(run: Run, record: Record) -> Slimming | None:
 def _swaps(
     run: Run, batch: dict[str, Slimming], term: float, rotated: Container[str]
 ) -> Iterator[Swap]:
-    assert run.trash
     outlines = run.headers.outlines
     for key, found in batch.items():
         record = run.records[key]

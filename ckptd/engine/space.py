@@ -12,7 +12,6 @@ from ckptd.engine.messages import say
 from ckptd.engine.run import Run, locked_run
 from ckptd.engine.tree import Tree
 from ckptd.engine.update import update
-from ckptd.engine.usage import Usage
 from ckptd.errors import StoresNest
 from ckptd.records import Policy, Problem, Record
 from ckptd.retention import copies
@@ -32,11 +31,6 @@ _LOSSES = {
     Need.IN_USE: "copies that may be in use",
     Need.BEST: "the only copy of the best checkpoint",
 }
-
-
-def usages(tree: Tree) -> dict[str, Usage]:
-    found = tree.ledger.by_scope()
-    return {scope: usage for scope, usage in found.items() if tree.location.covers(scope)}
 
 
 def shortage(tree: Tree) -> Problem | None:
@@ -90,8 +84,8 @@ def _in_order_of_harm(tree: Tree) -> Iterator[Chance]:
     yield from _copies(tree, Need.LATEST, Need.BACKUP)
     yield from _trash_by_age(tree)
     yield from _copies(tree, Need.HISTORY)
-    yield from ((scope, 0, _release_unscored) for scope, u in usages(tree).items() if u.waiting)
-    yield from ((s, 0, _release_unmirrored) for s, u in usages(tree).items() if u.unmirrored)
+    yield from ((scope, 0, _release_unscored) for scope, u in tree.usages().items() if u.waiting)
+    yield from ((s, 0, _release_unmirrored) for s, u in tree.usages().items() if u.unmirrored)
 
 
 def _free(tree: Tree, chances: Iterator[Chance], needed: int) -> int:
@@ -121,9 +115,9 @@ def _enough(records: list[Record], needed: int) -> Iterator[Record]:
 
 def _copies(tree: Tree, *needs: Need) -> Iterator[Chance]:
     for need in needs:
-        sizes = {scope: u.by_need[need] for scope, u in usages(tree).items() if u.by_need}
+        sizes = {scope: u.by_need[need] for scope, u in tree.usages().items() if u.by_need}
         if need == Need.IN_USE:  # Usage does not know which paths were printed.
-            sizes = {scope: u.copies_up_to(need) for scope, u in usages(tree).items()}
+            sizes = {scope: u.copies_up_to(need) for scope, u in tree.usages().items()}
         for scope in sorted(filter(sizes.get, sizes), key=lambda scope: -sizes[scope]):
             yield scope, sizes[scope], partial(_drop_copies, need)
 
@@ -145,13 +139,10 @@ def _trashed_at(entry: Record) -> tuple[float, float]:
 def _trash_by_age(tree: Tree) -> Iterator[Chance]:
     entries = [
         (_trashed_at(entry), scope, entry.save.size)
-        for scope, usage in usages(tree).items()
+        for scope, usage in tree.usages().items()
         if usage.trash
-        for entry in in_trash(
-            codec.typed(
-                tree.catalog.records(scope) + tree.catalog.archived_trash(scope), list[Record]
-            )
-        )
+        for archived in [codec.typed(tree.catalog.archived_trash(scope), list[Record])]
+        for entry in in_trash(tree.stored_records(scope) + archived)
     ]
     yield from ((scope, size, _purge_oldest) for _, scope, size in sorted(entries))
 

@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 
 from ckptd.discovery.scan import Listing, digest
 from ckptd.engine.readers import Reader
-from ckptd.engine.usage import Ledger
+from ckptd.engine.usage import Ledger, Usage
 from ckptd.errors import CatalogLost, StoreError
-from ckptd.filesystem.durable import is_disk_full
 from ckptd.filesystem.paths import within
-from ckptd.records import Policy
+from ckptd.records import Policy, Record
 from ckptd.store import codec, trust
 from ckptd.store.bookmarks import Bookmark, left_behind, orphaned
 from ckptd.store.catalog import Catalog, Freshness
@@ -24,8 +23,6 @@ from ckptd.text import printable
 
 T = TypeVar("T")
 log = logging.getLogger("ckptd")
-
-_FULL_SECONDS = 20.0
 
 
 def _bookmarks_in(column: dict[str, Any]) -> list[Bookmark]:
@@ -97,10 +94,6 @@ class Tree:
     def _left_behind(self) -> list[Bookmark]:
         return list(left_behind(self.location.root, self.location.store))
 
-    def note(self, error: OSError) -> None:
-        if is_disk_full(error):
-            self.full_until = time.monotonic() + _FULL_SECONDS
-
     def with_repair(self, work: Callable[[], T]) -> T:
         """Do the work, and do it again on a rebuilt catalog if this one proves to be lost."""
         for distrust in (False, True):
@@ -115,6 +108,18 @@ class Tree:
                     log.warning("%s", printable(f"{error}; rebuilding it from the files"))
         return work()
 
+    def freshness(self) -> dict[str, Freshness]:
+        return self.with_repair(lambda: self.catalog.freshness())
+
+    def stored_records(self, scope: str) -> list[Record]:
+        """As the last pass left them. No lock is taken, so no pass has to wait."""
+        return codec.typed(self.catalog.records(scope), list[Record])
+
+    def usages(self) -> dict[str, Usage]:
+        """Of the scopes below the directory that was asked about."""
+        found = self.with_repair(self.ledger.by_scope)
+        return {scope: usage for scope, usage in found.items() if self.location.covers(scope)}
+
     def _note_stores(self, scope: str, listing: Listing) -> None:
         location = self.location
         inner = location.inner_stores(listing)
@@ -126,7 +131,7 @@ class Tree:
 
     def survey(self, top: str | None = None) -> Iterator[tuple[str, str, Freshness]]:
         """Each scope that has files or once had, with its key and what the catalog has of it."""
-        known = self.with_repair(lambda: self.catalog.freshness())
+        known = self.freshness()
         for scope, listing in self.location.survey(top):
             self._note_stores(scope, listing)
             if scope in known or digest(listing):

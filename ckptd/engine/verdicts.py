@@ -34,8 +34,8 @@ def request_for(save: Save, root: Path, settings: Settings) -> Request:
 
 def request_now(run: Run, record: Record) -> Request:
     """Like `request_for`, but from the trash if that is where the files are."""
-    request = request_for(record.save, run.tree.location.root, run.policy.settings)
-    if not record.trashed or not run.trash:
+    request = request_for(record.save, run.root, run.policy.settings)
+    if not record.trashed:
         return request
     trashed = (str(run.trash.path_of(record, path)) for path in record.save.files)
     return request.with_files(dict(zip(request.files, trashed, strict=True)))
@@ -51,7 +51,7 @@ def verified(run: Run, record: Record, copy_to: Path | None = None, mode: int = 
     except WorkerError as error:
         failed = Verdict(status="unsupported", problem=f"reading it failed: {error}")
         return replace(with_verdict(record, failed, run.now), retry_at=run.now + _AFTER_A_CRASH)
-    if not record.trashed and not _is_unchanged(run.tree.location.root, record.save):
+    if not record.trashed and not _is_unchanged(run.root, record.save):
         if record.status == "ok":
             return record  # What was verified earlier is gone, which the next scan will show.
         verdict = Verdict(status="changed", problem="it changed while it was read")

@@ -44,4 +44,4 @@ def verify_new(run: Run, *, copy: bool, seconds: float = float("inf")) -> None:
             run.put(record)
         good_so_far[record.series_key] = newer + record.is_good
     if any(record.status == "ok" and not record.ordinal for record in run.records.values()):
-        place_in_series(run, [record for record in run.all if record.place == "present"])
+        place_in_series(run, run.present)

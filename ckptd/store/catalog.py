@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -212,12 +212,12 @@ class Catalog:
             if value is None:
                 del known[scope]
 
-    def has(self, scope: str, columns: Mapping[str, Any]) -> bool:
+    def _has(self, scope: str, columns: Mapping[str, Any]) -> bool:
         """Whether committing these values would change nothing."""
-        query = f"SELECT {', '.join(columns)} FROM scopes WHERE name = ?"
+        query = f"SELECT {', '.join(['name', *columns])} FROM scopes WHERE name = ?"
         with self.transaction() as connection:
             row = connection.execute(query, (os.fsencode(scope),)).fetchone()
-        return bool(row == tuple(_stored(*pair) for pair in columns.items()))
+        return bool(row and row[1:] == tuple(_stored(*pair) for pair in columns.items()))
 
     def outlines(self, scope: str) -> list[tuple[str, Any]]:
         with self.transaction() as connection:
@@ -251,8 +251,8 @@ class Catalog:
         self,
         scope: str,
         columns: Mapping[str, Any],
-        records: Iterable[tuple[str, Row | None]] = (),
-        outlines: Iterable[tuple[str, Any]] = (),
+        records: Sequence[tuple[str, Row | None]] = (),
+        outlines: Sequence[tuple[str, Any]] = (),
         *,
         known: bool = False,
     ) -> None:
@@ -260,6 +260,8 @@ class Catalog:
 
         `known` says that these are changes to a state that the catalog must still hold.
         """
+        if not records and not outlines and self._has(scope, columns):
+            return
         name = os.fsencode(scope)
         with self.transaction(writes=True) as connection:
             run = connection.execute

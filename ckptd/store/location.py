@@ -161,10 +161,13 @@ class Location(NamedTuple):
             return key == self.key(scope, listing)
         return (key or "").partition("+")[0] == self.key(scope, listing, {})
 
+    def policy_key(self, scope: str) -> str:
+        policy = json.dumps(self.policy_for(scope), sort_keys=True)
+        return f"{zlib.crc32(policy.encode(), _RULES_VERSION):x}"
+
     def key(self, scope: str, listing: Listing, logs: Mapping[str, Stamp] | None = None) -> str:
         """Differs whenever a pass over the scope could end differently, time aside."""
-        policy = json.dumps(self.policy_for(scope), sort_keys=True)
-        key = f"{digest(listing)}:{zlib.crc32(policy.encode(), _RULES_VERSION):x}"
+        key = f"{digest(listing)}:{self.policy_key(scope)}"
         logs = self.logs(scope, listing) if logs is None else logs
         return f"{key}+{zlib.crc32(ascii(portable(logs)).encode()):x}" if logs else key
 

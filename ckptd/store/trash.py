@@ -4,6 +4,7 @@ The manifest is written before any file moves, so that a move cut short can be f
 """
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -57,12 +58,22 @@ class Trash:
         # The manifest's sync of the trash makes this folder last too.
         durable.make_shared_directory(self.folder(record), durable.with_search(self._store.mode))
         self.write_manifest(record)
+        self.make_folders(record)
+
+    def make_folders(self, record: Record) -> None:
         for folder in {self.path_of(record, a).parent for a in record.save.anchors}:
             self._store.made(folder)
 
     def move_in(self, record: Record, anchors: Iterable[str]) -> None:
         for anchor in anchors:
             durable.move(self._store.root / anchor, self.path_of(record, anchor))
+
+    def take_from(self, other: "Trash", old: Record, new: Record) -> None:
+        """Move an entry's files here from another scope's trash, if they are still there."""
+        self._store.made(self._directory)
+        if other.folder(old).exists():
+            shutil.move(other.folder(old), self.folder(new))
+            durable.sync_directory(self._directory)
 
     def closed_directory(self, record: Record) -> Path | None:
         """One that a restore must write to, and this user may not."""

@@ -9,24 +9,17 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ckptd.engine import gate
-from ckptd.engine.arrivals import record_files
 from ckptd.engine.messages import say
-from ckptd.engine.relocation.renames import inherit, linked, rebased
+from ckptd.engine.relocation.renames import linked, rebased, record_and_inherit
 from ckptd.engine.restore import put_originals_back, restore
 from ckptd.engine.run import Run, locked_run
 from ckptd.engine.tree import Tree
 from ckptd.errors import AlreadyWatched
 from ckptd.filesystem import durable
 from ckptd.filesystem.paths import join, within
-from ckptd.records import Policy, Record
+from ckptd.records import Policy
 from ckptd.store import codec
-from ckptd.store.location import (
-    Location,
-    has_records,
-    is_store,
-    read_policies,
-    root_of,
-)
+from ckptd.store.location import Location, has_records, is_store, read_policies, root_of
 from ckptd.store.store import Store
 
 
@@ -63,7 +56,7 @@ def _adopt(tree: Tree, store: Store) -> None:
         tree.location = tree.location._replace(policies=tree.location.policies | moved)
         if tree.writable:
             tree.writable.record_policies(codec.typed(moved, dict[str, Policy]))
-    for scope in inner.with_repair(lambda: inner.catalog.freshness()):
+    for scope in inner.freshness():
         source = inner.with_repair(partial(_all_of, inner, scope))
         with locked_run(tree, tree.location.scope_of(join(prefix, scope))) as target:
             _take_over(source, target, prefix)
@@ -89,14 +82,15 @@ def _take_over(source: Run, target: Run, prefix: str) -> None:
         for record in (record for record in source.all if record.before_slimming):
             put_originals_back(source, record)
     _restore_pinned(source, target, prefix)
-    own = {record.save.anchors: record for record in target.all if record.place == "present"}
+    own = {record.save.anchors: record for record in target.present}
     for old in source.all:
         new = rebased(old, prefix)
-        is_slimmed = _take_originals(source, target, old, new)
+        if target.store and (theirs := old.before_slimming) and (ours := new.before_slimming):
+            target.trash.take_from(source.trash, theirs, ours)
         if old.place == "present" and (same := own.get(new.save.anchors)):
             score = same.score or (old.score if old.digest == same.digest else None)
             same = replace(same, pinned=same.pinned or old.pinned, score=score)
-            if not is_slimmed:
+            if not old.slimmed:
                 target.put(same)
                 continue
             # The inner record is the one that knows what the save was, and it takes over.
@@ -104,35 +98,22 @@ def _take_over(source: Run, target: Run, prefix: str) -> None:
             new = replace(new, pinned=same.pinned)
         if old.copy and (copy := source.copy_of(old)):
             new = replace(new, copy=replace(old.copy, path=linked(copy, target)))
-        if old.trashed and target.store and source.trash and target.trash:
+        if old.trashed and target.store:
             target.trash.write_manifest(new)
-            if source.trash.folder(old).exists():
-                _move(source.trash.folder(old), target.trash.folder(new))
+            target.trash.take_from(source.trash, old, new)
         target.put(replace(new, rebuilt=new.rebuilt or source.is_rebuilt))
     target.state.reading = source.state.reading
-    before = dict(target.records)
-    record_files(target, target.tree.location.scan(target.scope))
-    inherit(target, before)
+    record_and_inherit(target, target.tree.location.scan(target.scope))
     target.publish()
-
-
-def _take_originals(source: Run, target: Run, old: Record, new: Record) -> bool:
-    """Move what a save had before it was slimmed to the outer trash. True if it is slimmed."""
-    theirs, ours = old.before_slimming, new.before_slimming
-    if theirs and ours and target.store and source.trash and target.trash:
-        target.store.made(target.trash.folder(ours).parent)
-        if source.trash.folder(theirs).exists():
-            _move(source.trash.folder(theirs), target.trash.folder(ours))
-    return old.slimmed is not None
 
 
 def _restore_pinned(source: Run, target: Run, prefix: str) -> None:
     """A run that is moved or copied here may arrive, and be pruned, ahead of its store."""
-    pinned = {rebased(r, prefix).path for r in source.all if r.pinned and r.place == "present"}
+    pinned = {rebased(r, prefix).path for r in source.present if r.pinned}
     target.recall_trash()
     trashed = {r.path: r for r in sorted(target.all, key=lambda r: r.order) if r.trashed}
     for path in pinned & trashed.keys() if target.store else ():
-        if not os.path.lexists(target.tree.location.root / path):
+        if not os.path.lexists(target.root / path):
             restore(target, trashed[path])
 
 
@@ -140,12 +121,8 @@ def _device(store: Store) -> int:
     return store.path.stat().st_dev
 
 
-def _move(source: Path, destination: Path) -> None:
-    shutil.move(source, destination)
-    durable.sync_directory(destination.parent)
-
-
 def _take_curves(inner: Store, destination: Path, outer: Store) -> None:
     for curve in inner.tensorboard.glob("*"):
         if not (destination / curve.name).exists():
-            _move(curve, outer.made(destination) / curve.name)
+            shutil.move(curve, outer.made(destination) / curve.name)
+            durable.sync_directory(destination)

@@ -2,13 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from ckptd.discovery.scan import Listing
 from ckptd.discovery.scopes import family
 from ckptd.engine.arrivals import record_files
 from ckptd.engine.run import Run
@@ -19,14 +19,11 @@ from ckptd.store.bookmarks import Bookmark, inheriting, main_file
 from ckptd.store.trash import Trash
 
 
-def inherit(run: Run, before: Mapping[str, Record]) -> None:
-    """For each save that was not in place `before`, as after its run was renamed."""
-    arrived = [
-        record
-        for record in run.all
-        if record.place == "present" and not _is_same(record, before.get(record.id))
-    ]
-    if not arrived:
+def record_and_inherit(run: Run, listing: Listing) -> None:
+    """Record what is there. A save that is new here may be an old one of a renamed run."""
+    before = dict(run.records)
+    record_files(run, listing)
+    if not (arrived := [r for r in run.present if not _is_same(r, before.get(r.id))]):
         return
     bookmarks = run.tree.bookmarks(run.scope)
     run.put(*inheriting(arrived, bookmarks))
@@ -38,7 +35,7 @@ def inherit(run: Run, before: Mapping[str, Record]) -> None:
             continue
         backup, known = backup_of(bookmark.history), (bookmark.name, bookmark.stamp)
         former = next((r for r in backup if main_file(r.save) == known), None)
-        if not former or os.path.lexists(run.tree.location.root / former.path):
+        if not former or os.path.lexists(run.root / former.path):
             continue
         if former.slimmed:
             _take_slimming(run, record, former, bookmark)
@@ -46,7 +43,7 @@ def inherit(run: Run, before: Mapping[str, Record]) -> None:
         else:
             _take_history(run, record, former, backup)
     if has_slimmed:  # They may have been judged incomplete.
-        record_files(run, run.headers.listing)
+        record_files(run, listing)
 
 
 def _is_same(record: Record, old: Record | None) -> bool:
@@ -60,10 +57,9 @@ def _take_slimming(run: Run, record: Record, former: Record, bookmark: Bookmark)
     slimmed = rebased(former, family(record.save.run), family(former.save.run)).slimmed
     run.put(record := replace(record, slimmed=slimmed))
     old, new = former.before_slimming, record.before_slimming
-    if run.store and run.trash and bookmark.history and old and new:
-        run.store.made((folder := run.trash.folder(new)).parent)
-        with suppress(FileNotFoundError, FileExistsError):
-            durable.move(Trash(run.store, bookmark.history).folder(old), folder)
+    if run.store and bookmark.history and old and new:
+        with suppress(FileNotFoundError):  # Its former scope may be purging it just now.
+            run.trash.take_from(Trash(run.store, bookmark.history), old, new)
 
 
 def _take_history(run: Run, record: Record, former: Record, backup: list[Record]) -> None:
