@@ -26,6 +26,8 @@ NO_QUALITY = words("""
     lr time runtime second seconds sec speed throughput fps memory mem length len norm epoch epochs
     samples steps tokens size count num std""")
 NAMELESS = "unnamed score"
+# The best value so far of a ReduceLROnPlateau, signed so that lower is better.
+PLATEAU = "plateau scheduler"
 # The standing of a name that has no data split in it, and that from which it has no direction.
 BARE, UNKNOWN = 4, 5
 

@@ -12,7 +12,7 @@ from ckptd.findings import History
 from ckptd.formats.content.tensors import Tensor
 from ckptd.formats.content.walk import is_floats
 from ckptd.normalize import words
-from ckptd.normalize.metric_names import is_held_out
+from ckptd.normalize.metric_names import PLATEAU, is_held_out
 from ckptd.normalize.progress import Number, holders
 from ckptd.normalize.words import spellings, tokens
 
@@ -21,6 +21,7 @@ _Scores = Iterator[tuple[str, Any]]
 _MOST_SCORES = 200
 _MOST_OTHERS = 8
 _LONGEST_NAME = 100
+_DECIMAL = re.compile(r"\s*(-?\d{0,20}\.\d{1,20}(?:e[-+]?\d{1,3})?) ?%?\s*", re.I)
 _EPOCH_IN_NAME = re.compile(r"epoch=(\d{1,9})")
 
 
@@ -29,9 +30,15 @@ def metrics(content: Any, step: int | None, epoch: int | None, number: Number) -
     for holder in holders(content):
         sources = (_flat(holder, epoch), _monitored(holder, epoch), _logged_at(holder, step))
         for name, raw in chain(*sources, _last_of_each_epoch(holder, epoch)):
-            if name not in found and (value := number(raw)) is not None:
+            if name not in found and (value := number(_unquoted(raw))) is not None:
                 found[name] = float(value)
     return found
+
+
+def _unquoted(value: Any) -> Any:
+    """Some trainers store a score as they print it: "0.913" or "91.3%"."""
+    match = _DECIMAL.fullmatch(value) if type(value) is str else None
+    return float(match[1]) if match else value
 
 
 def other_numbers(content: Any) -> dict[str, float]:
@@ -43,7 +50,16 @@ def other_numbers(content: Any) -> dict[str, float]:
         if type(value) is float and math.isfinite(value) and _may_be_score(name)
         if not _is_score(name, value)
     )
-    return dict(islice(found, _MOST_OTHERS))
+    return dict(chain(islice(found, _MOST_OTHERS), islice(_plateaus(content), 1)))
+
+
+def _plateaus(content: Any) -> _Scores:
+    for holder in holders(content):
+        for value in (holder, *holder.values()):
+            for state in value[:_MOST_OTHERS] if type(value) is list else (value,):
+                is_plateau = isinstance(state, dict) and "num_bad_epochs" in state
+                if is_plateau and type(best := state.get("best")) is float and math.isfinite(best):
+                    yield PLATEAU, -best if state.get("mode") == "max" else best
 
 
 def _may_be_score(name: Any) -> bool:
@@ -72,7 +88,7 @@ def _flat(holder: dict[Any, Any], epoch: int | None) -> _Scores:
         if type(value) is Tensor and value.geometry.numel != 1:
             continue
         if not isinstance(value, dict):
-            if _is_score(key, value):
+            if _is_score(key, _unquoted(value)):
                 yield key, value
         elif _is_score_group(key):
             names = tokens(key)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ckptd.discovery import words as table
 from ckptd.discovery.names import parse
 from ckptd.filesystem.paths import basename, join
+from ckptd.normalize.metric_names import PLATEAU
 from ckptd.records import Policy, Problem, Record
 from ckptd.retention.leaders import Facts
 from ckptd.retention.ranking import Ranking, competes, rank
@@ -51,6 +52,8 @@ def best_reasons(series: Sequence[Record], policy: Policy) -> Reasons:
     ranking = rank(series, policy)
     ranked = {record.id for _, record in ranking.ranked} if ranking else set()
     rest = [record for record in series if record.is_good and record.id not in ranked]
+    if not ranking or ranking.is_guess:
+        yield from _by_scheduler(series)
     if ranking:
         yield from _top(ranking, count)
         if ranking.evaluator:
@@ -63,6 +66,19 @@ def best_reasons(series: Sequence[Record], policy: Policy) -> Reasons:
     mostly_unranked = not ranking or len(rest) > max(2, 2 * len(ranked))
     if mostly_unranked and series[0].save.position and (settings.keep_best or settings.best_by):
         yield from ((record, Reason(Why.UNRANKED, "nothing to rank it by")) for record in rest)
+
+
+def _by_scheduler(series: Sequence[Record]) -> Reasons:
+    """The first save with the scheduler's best value, and the save before it.
+
+    Some trainers, Lightning among them, give the scheduler a score only after they have saved.
+    """
+    saves = [record for record in series if not record.retired]
+    seen = [(r.save.numbers[PLATEAU], n) for n, r in enumerate(saves) if PLATEAU in r.save.numbers]
+    if seen:
+        _, first = min(seen)
+        reason = Reason(Why.PERHAPS_BEST, "perhaps the best, by its scheduler")
+        yield from ((r, reason) for r in saves[max(first - 1, 0) : first + 1] if r.is_good)
 
 
 def _top(ranking: Ranking, count: int) -> Reasons:

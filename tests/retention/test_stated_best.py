@@ -3,9 +3,10 @@
 import json
 
 import pytest
+import torch
 
 import ckptd
-from tests.trees import full
+from tests.trees import full, step_names
 
 LOSSES = [1.9, 1.3, 1.6, 1.8, 2.1]
 
@@ -97,3 +98,30 @@ def test_the_metric_that_has_the_trainers_best_value_has_no_rival(trainer):
         lambda n: {"eval_chrf": chrf[n - 1], "eval_loss": losses[n - 1], "best": max(chrf[:n])},
     )
     assert_the_second_is_best(trainer)
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        lambda loss: {"val_loss": f"{loss:.3f}"},
+        lambda loss: {"metrics": {"val_acc": f"{99 - 10 * loss:.1f}%", "arch": "v1.5"}},
+    ],
+)
+def test_a_score_that_is_stored_as_text_ranks(trainer, facts):
+    trainer.write("epoch_0.pt", full(epoch=0, **facts(9.0)))
+    write(trainer, lambda done: facts(LOSSES[done - 1]))
+    assert_the_second_is_best(trainer)
+
+
+@pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
+@pytest.mark.parametrize("steps_first", [True, False])
+def test_the_best_that_only_a_plateau_scheduler_knows_stays(trainer, mode, sign, steps_first):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
+    scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, mode)
+    for epoch, loss in enumerate([2.5, 2.2, *LOSSES], 1):
+        before = scheduler.state_dict()
+        scheduler.step(5 + sign * loss)
+        state = {"scheduler": scheduler.state_dict()} if steps_first else {"schedulers": [before]}
+        trainer.write(f"step_{epoch}.pt", full(step=epoch, **state))
+        trainer.watch(keep_last=1)
+    assert trainer.files() == step_names(3 if steps_first else 5, 4, 7)
