@@ -151,7 +151,7 @@ def _survey(opened: OpenTree, *, beside_daemon: bool) -> _Survey:
     problems += filter(None, [space.shortage(tree)])
     if usage.left_behind:
         message = (
-            f"deleted runs have left {size_text(usage.left_behind)} of copies;"
+            f"pruned or deleted runs have left {size_text(usage.left_behind)} of copies;"
             " `ckptd prune --empty-trash` frees that"
         )
         problems.append(Problem("left behind", "notice", message))
