@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ckptd.config.values import mirror_url
 from ckptd.conversion.meter import meter
+from ckptd.discovery.roles import home_of
 from ckptd.engine.answers import described
 from ckptd.errors import Corrupt, UsageError
 from ckptd.filesystem.paths import join, relative, within
@@ -20,7 +21,8 @@ from ckptd.mirror.remote import Remote, mirror_around, open_remote
 from ckptd.records import Policy, Record, by_series
 from ckptd.retention.reasons import Plan
 from ckptd.store.location import locate
-from ckptd.sweeps.summaries import Summary, run_of, summaries_of
+from ckptd.sweeps.members import by_run
+from ckptd.sweeps.summaries import Summary, summaries_of
 
 
 class OpenMirror(NamedTuple):
@@ -58,7 +60,7 @@ def listed_runs(mirror: OpenMirror) -> Iterator[Listed]:
     by_id = {save.id: save for save in mirror.contents.saves}
     runs = defaultdict(list)
     for record in records:
-        runs[run_of(record.save)].append(record)
+        runs[home_of(record.save.run)].append(record)
     for _, found in sorted(runs.items()):
         saves = [by_id[record.id] for record in found]
         policy = candidates.last_policy(saves)
@@ -81,12 +83,12 @@ def checkpoints_in(mirror: OpenMirror, *, everything: bool) -> list[dict[str, An
 
 def summaries_in(mirror: OpenMirror) -> list[Summary]:
     in_time = sorted(mirror.contents.saves, key=lambda save: save.record.save.mtime)
-    setups = {run_of(save.record.save): s for save in in_time if (s := save.notes.setup)}
-    return [
-        summary
-        for records, policy, _ in listed_runs(mirror)
-        for summary in summaries_of(records, policy, setups, {})
-    ]
+    found = []
+    for records, policy, _ in listed_runs(mirror):
+        runs = {record.id: run for run, inside in by_run(records).items() for record in inside}
+        setups = {runs[s.id]: s.notes.setup for s in in_time if s.id in runs and s.notes.setup}
+        found += summaries_of(records, policy, setups, {})
+    return found
 
 
 def _addresses(url: str, save: RemoteSave) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from ckptd.engine.run import Run
 from ckptd.filesystem.paths import basename, within
 from ckptd.records import Problem, Record
 from ckptd.retention.reasons import Why, has_reason
-from ckptd.sweeps.summaries import Summary, by_run
+from ckptd.sweeps.members import by_run
+from ckptd.sweeps.summaries import Summary
 
 _UNDERSTOOD = ("ok", "nonfinite", "corrupt", "incomplete")
 

@@ -17,7 +17,8 @@ from ckptd.normalize.words import TOKENIZER_FILES
 from ckptd.records import Mirrored, Pointer, Record
 from ckptd.retention.mirroring import with_mirrors_rules
 from ckptd.store import codec
-from ckptd.sweeps.summaries import Setup, by_run, newest_of
+from ckptd.sweeps.members import by_run
+from ckptd.sweeps.summaries import Setup, newest_of
 
 # What a fetch displaces can be restored for this long, whatever the trash's term.
 _DISPLACED_SECONDS = 86400.0

@@ -19,8 +19,9 @@ from ckptd.normalize.config import is_config_file
 from ckptd.normalize.endings import ENDED
 from ckptd.records import Problem, Record
 from ckptd.store import codec, privacy
+from ckptd.sweeps.members import by_run
 from ckptd.sweeps.states import states_of
-from ckptd.sweeps.summaries import Setup, Summary, by_run, newest_of
+from ckptd.sweeps.summaries import Setup, Summary, newest_of
 
 _HIDDEN_CONFIGS = {".hydra": "config.yaml"}
 _MOST_SOURCES = 12

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from ckptd.discovery.roles import home_of
 from ckptd.filesystem.paths import basename, parent
 from ckptd.records import Problem
 from ckptd.sweeps.summaries import Summary
@@ -24,17 +25,21 @@ _AUTOMATIC = re.compile(r"version_\d+|\w*logs?|default|outputs?|runs")
 def siblings(summaries: Iterable[Summary]) -> Iterable[list[Summary]]:
     """The runs of one directory. `lr_0.1/lightning_logs/version_0` counts as `lr_0.1` if alone."""
     summaries = list(summaries)
-    below: Counter[str] = Counter()
+    below = Counter(summary.run for summary in summaries)
     for path in (summary.run for summary in summaries):
         while path != ".":
             below[path := parent(path)] += 1
     groups = defaultdict(list)
     for summary in summaries:
         path = summary.run
-        while below[parent(path)] == 1 and _AUTOMATIC.fullmatch(basename(path)):
+        while below[parent(path)] == 1 and _names_no_run(path):
             path = parent(path)
         groups[None if path == "." else parent(path)].append(summary)
     return groups.values()
+
+
+def _names_no_run(path: str) -> bool:
+    return bool(_AUTOMATIC.fullmatch(basename(path))) or home_of(path) != path
 
 
 def _silence_allowed(summary: Summary) -> float:

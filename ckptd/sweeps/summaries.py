@@ -3,23 +3,20 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from itertools import pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ckptd.discovery.roles import home_of
-from ckptd.discovery.words import PART_OR_RUN
-from ckptd.filesystem.paths import basename, parent, within
 from ckptd.findings import Config
 from ckptd.normalize.metric_names import Mode
-from ckptd.records import Policy, Record, Save, by_series
+from ckptd.records import Policy, Record, by_series
 from ckptd.retention.best import facts_of
 from ckptd.retention.leaders import leader_of
 from ckptd.retention.ranking import Ranking, competes, rank
 from ckptd.retention.scores import is_waiting, recorded, scores
 from ckptd.sweeps.endings import Ending, ending_of
+from ckptd.sweeps.members import by_run
 
 _MOST_METRICS = 64
 _RECENT = 4
@@ -72,30 +69,6 @@ class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_pinned: bool = False
     is_waiting: bool = False
     setup: Setup = Setup()
-
-
-def by_run(records: Iterable[Record]) -> dict[str, list[Record]]:
-    runs = defaultdict(list)
-    for record in records:
-        if not record.retired and record.save.role != "tensors":
-            runs[run_of(record.save)].append(record)
-    return runs
-
-
-def run_of(save: Save) -> str:
-    """A run includes its `checkpoints/` and its `final_model/`."""
-    homes = _homes(save.run)
-    return next((h for h in homes if all(within(a, h) for a in save.anchors)), homes[-1])
-
-
-@lru_cache(maxsize=4096)
-def _homes(directory: str) -> list[str]:
-    """From the nearest. `adam/` beside `sgd/` is a run, unless its saves reach outside it."""
-    home, found = home_of(directory), []
-    while directory != home:
-        found += [directory] if basename(directory) in PART_OR_RUN else []
-        directory = parent(directory)
-    return [*found, home]
 
 
 def newest_of(records: Sequence[Record]) -> Record:

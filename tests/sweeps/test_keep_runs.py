@@ -161,6 +161,27 @@ def test_a_run_may_have_the_name_of_a_part_of_a_save(sweep):
     assert keep_runs(sweep, 2) == {"sgd/checkpoints", "full/checkpoints"}
 
 
+@pytest.mark.parametrize("inner", ["", "/checkpoints", "/model"])
+def test_a_directory_that_holds_a_training_is_a_run_whatever_its_name(sweep, inner):
+    scores = {"teacher": 0.1, "base": 0.2, "ema": 0.3, "final": 0.4}
+    for name, best in scores.items():
+        add_run(sweep, name + inner, best)
+    add_run(sweep, "model", 0.5)
+    assert column(sweep, "score") == scores | {"model": 0.5}
+    assert keep_runs(sweep, 2) == {"teacher" + inner, "base" + inner}
+
+
+@pytest.mark.parametrize("main", ["checkpoints", "model"])
+def test_a_run_includes_the_averages_and_exports_in_it(sweep, main):
+    for name, best in (("a_run", 0.2), ("b_run", 0.3)):
+        for epoch in (1, 2, 3):
+            content = full(epoch=epoch, val_loss=best + 1 / epoch)
+            files = {f"{name}/{folder}/epoch_{epoch}.pt": content for folder in (main, "ema")}
+            sweep.save(files)
+        sweep.write(f"{name}/final/epoch_3.pt", content)
+    assert list(column(sweep, "score")) == ["a_run", "b_run"]
+
+
 def test_the_table_keeps_one_metric_after_a_prune_by_another(sweep):
     for name, best in BEST.items():
         for epoch in (1, 2, 3):
