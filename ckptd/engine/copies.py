@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ckptd.conversion import jobs
 from ckptd.discovery.reconcile import with_verdict
 from ckptd.engine import gate
 from ckptd.engine.room import room_for
@@ -195,9 +194,11 @@ def rebuilt_original(run: Run, record: Record) -> Path | None:
     name = "files" if several else basename(save.original)
     path = Store.rebuilt_original(copy if run.store else gate.swept_cache() / copy.name, name)
     if not path.exists():
+        from ckptd.conversion.jobs import rebuild_original  # Late, like the jobs of a Reader.
+
         durable.make_directory(path.parent, 0o700)
         try:
-            jobs.rebuild_original(str(copy), str(path))
+            rebuild_original(str(copy), str(path))
         except CkptdError as error:
             state = "has been overwritten" if record.place == "replaced" else "is gone"
             raise NoCheckpoint(f"{record.path} {state}, and {error}") from None

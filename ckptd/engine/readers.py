@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ckptd.conversion import jobs
-from ckptd.conversion.configs import config_of
 from ckptd.conversion.meter import meter
 from ckptd.conversion.statuses import label
 from ckptd.errors import Stopping, WorkerError
@@ -27,14 +25,35 @@ _BATCH = 200
 _IDLE_SECONDS = 15.0
 
 
+# Each job imports its own code, which a daemon's own process and most commands never need.
 def _outlines(paths: Sequence[str], model_key: str | None) -> list[Outline]:
-    return [jobs.outline(path, model_key) for path in paths]
+    from ckptd.conversion.jobs import outline
+
+    return [outline(path, model_key) for path in paths]
+
+
+def _check(request: Request, progress: Callable[[int, int], None] | None = None) -> Verdict:
+    from ckptd.conversion.jobs import check
+
+    return check(request, progress)
 
 
 def _slim(request: Request) -> Slimming:
-    from ckptd.conversion.slimming import slim  # Late, as it loads NumPy.
+    from ckptd.conversion.slimming import slim
 
     return slim(request)
+
+
+def _recorded(path: str) -> Recorded:
+    from ckptd.conversion.jobs import recorded
+
+    return recorded(path)
+
+
+def _config(path: str) -> Config:
+    from ckptd.conversion.configs import config_of
+
+    return config_of(path)
 
 
 class Reader:
@@ -43,19 +62,19 @@ class Reader:
 
     def check(self, request: Request, size: int) -> Verdict:
         with meter.get()(label(request)) as progress:
-            return jobs.check(request, progress)
+            return _check(request, progress)
 
     def slim(self, request: Request, size: int) -> Slimming:
         return self._run(_slim, request, size=size)
 
     def recorded(self, path: str) -> Recorded:
         with suppress(WorkerError):
-            return self._run(jobs.recorded, path)
+            return self._run(_recorded, path)
         return Recorded()
 
     def config(self, path: str) -> Config:
         with suppress(WorkerError):
-            return self._run(config_of, path)
+            return self._run(_config, path)
         return {}
 
     def close(self) -> None:
@@ -79,7 +98,12 @@ class WorkerReader(Reader):
             memory_limit=MEMORY_LIMIT,
             idle_seconds=_IDLE_SECONDS,
             keep_warm=1,
-            preload=(__name__, "ckptd.conversion.examine", "ckptd.conversion.output"),
+            preload=(
+                __name__,
+                "ckptd.conversion.jobs",
+                "ckptd.conversion.examine",
+                "ckptd.conversion.output",
+            ),
         )
 
     def outlines(self, paths: Sequence[str], model_key: str | None) -> list[Outline]:
@@ -99,8 +123,8 @@ class WorkerReader(Reader):
             try:
                 # `latest` waits for this, so it must not queue behind evaluations or for Slurm.
                 if self._cluster and self._cluster.has_idle_worker:
-                    return self._cluster.submit(jobs.check, request).result()
-                return self._in_worker(jobs.check, (request,), size)
+                    return self._cluster.submit(_check, request).result()
+                return self._in_worker(_check, (request,), size)
             except WorkerError:
                 if request.destination:
                     durable.sweep(Path(request.destination).parent)

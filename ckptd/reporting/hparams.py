@@ -14,6 +14,8 @@ from ckptd.text import printable
 # TensorBoard never reads a directory's settings again, so other settings get another directory.
 _PREFIX = "hparams-"
 _FILE = "events.out.tfevents.0.ckptd"
+# As in TensorBoard's `hparams.metadata`, which would load NumPy, and boto3 if that is installed.
+_PLUGIN, _SETTINGS_TAG = "hparams", "_hparams_/session_start_info"
 _NUMBERS = ("step", "epoch", "checkpoints", "size")
 
 
@@ -42,7 +44,7 @@ def write_table(curves: Path, top: str, rows: Sequence[Mapping[str, Any]], mode:
 
 
 def _settings_record(name: str, row: Mapping[str, Any]) -> bytes:
-    from tensorboard.plugins.hparams import metadata, plugin_data_pb2
+    from tensorboard.plugins.hparams import plugin_data_pb2
 
     start = plugin_data_pb2.SessionStartInfo(group_name=printable(name))
     for key, value in ({"state": row["state"]} | row["config"]).items():
@@ -54,11 +56,8 @@ def _settings_record(name: str, row: Mapping[str, Any]) -> bytes:
         else:
             field.string_value = printable(str(value))
     data = plugin_data_pb2.HParamsPluginData(session_start_info=start)
-    plugin = {
-        "plugin_name": metadata.PLUGIN_NAME,
-        "content": data.SerializeToString(deterministic=True),
-    }
-    value = {"tag": metadata.SESSION_START_INFO_TAG, "metadata": {"plugin_data": plugin}}
+    plugin = {"plugin_name": _PLUGIN, "content": data.SerializeToString(deterministic=True)}
+    value = {"tag": _SETTINGS_TAG, "metadata": {"plugin_data": plugin}}
     return summary_record([value], 0, 0.0)
 
 

@@ -1,6 +1,8 @@
 """The table of runs in TensorBoard's HParams tab, as its own plugin reads it."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
@@ -49,3 +51,15 @@ def test_the_tab_has_the_rows_and_follows_them(sweep):
         "wide": 128,
     }
     assert rows["wild"]["best/val_loss"] == pytest.approx(0.1)
+
+
+def test_the_process_that_watches_loads_neither_numpy_nor_a_file_reader(trainer):
+    for name in "ab":
+        trainer.steps(1, 2, name=name + "/step_{}.pt")
+    script = (
+        "import sys; from ckptd.cli.main import ckptd;"
+        " ckptd(['watch', sys.argv[1], '--once'], standalone_mode=False); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script, trainer.root], text=True)
+    assert len(list(trainer.root.glob(".ckptd/tensorboard/*/hparams-*"))) == 2
+    assert not {"numpy", "boto3", "ckptd.conversion.jobs"} & set(loaded.split())
