@@ -23,10 +23,7 @@ class RolledBack(NamedTuple):
 
 def rollback(run_path: Path, to: Path | None) -> RolledBack:
     if to is None:
-        return modify(
-            run_path,
-            lambda opened: opened.with_run(_only_scope(opened), lambda v: _roll_back(v, None)),
-        )
+        return modify(run_path, lambda opened: opened.with_run(_only_scope(opened), _roll_back))
     if not Path(os.path.realpath(to)).is_relative_to(os.path.realpath(run_path)):
         raise UsageError(f"{to} is not in {run_path}")
     return at_path(to, _roll_back)
@@ -48,45 +45,34 @@ def _only_scope(opened: OpenTree) -> str:
     )
 
 
-def _roll_back(run: Run, named: list[Record] | None) -> RolledBack:
+def _target(run: Run, named: list[Record]) -> Record:
+    for record in (run.records.get(each.id) for each in named):
+        if record and record.place == "present" and record.is_good and record.save.position:
+            return record
+    raise NoCheckpoint(f"{run.root / named[-1].path} is not a good numbered checkpoint in place")
+
+
+def _roll_back(run: Run, named: list[Record] | None = None) -> RolledBack:
     verify_new(run, copy=False)
-    root, records = run.root, run.all
-    if named is None:
-        records = below_top(run, records)
-        if not any(record.is_good for record in records):
-            raise NoCheckpoint(
-                f"{run.tree.location.directory} has no good checkpoint to go back to"
-            )
-        later = list(rolling.after_latest_good(records))
-    else:
-        target = run.records.get(max(named, key=lambda r: (r.place == "present", r.order)).id)
-        if (
-            not target
-            or target.place != "present"
-            or not target.is_good
-            or not target.save.position
-        ):
-            raise NoCheckpoint(
-                f"{root / named[-1].path} is not a good numbered checkpoint in place"
-            )
-        later = rolling.after(target, records)
-    trashed, notes = roll_back(run, later)
+    target, records = _target(run, named) if named else None, below_top(run, run.all)
+    if not target and not any(record.is_good for record in records):
+        raise NoCheckpoint(f"{run.tree.location.directory} has no good checkpoint to go back to")
+    later = rolling.after(target, run.all) if target else list(rolling.after_latest_good(records))
+    trashed, notes = roll_back(run, later, target)
     run.raise_failure()
-    notes += [f"{root / r.path} is pinned, so it stays" for r in later if r.pinned]
+    notes += [f"{run.root / r.path} is pinned, so it stays" for r in later if r.pinned]
     notes += [problem.message for problem in run.problems]
-    return RolledBack([str(root / r.path) for r in trashed], [*notes, *_newer_names(run, later)])
+    return RolledBack(
+        [str(run.root / r.path) for r in trashed], [*notes, *_newer_names(run, later)]
+    )
 
 
 def _newer_names(run: Run, later: list[Record]) -> Iterator[str]:
     """Overwritten names are never moved, though a trainer may resume from them."""
-    root, runs = run.root, {record.save.run for record in later}
+    runs = {record.save.run for record in later}
     since = min((record.save.mtime for record in later), default=float("inf"))
-    for record in below_top(run, run.all):
+    for record in (r for r in below_top(run, run.present) if not r.save.position):
         is_newer = record.save.run in runs and record.save.mtime >= since
-        if (
-            record.place == "present"
-            and not record.save.position
-            and (is_newer or not record.is_good)
-        ):
+        if is_newer or not record.is_good or rolling.is_undone(record, run.state.rolled_back):
             advice = "so it stays; do not resume from it"
-            yield f"{root / record.path} has no position in its name, {advice}"
+            yield f"{run.root / record.path} has no position in its name, {advice}"

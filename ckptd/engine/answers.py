@@ -1,7 +1,7 @@
 """What a scope's records come to: the answers that queries choose from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ckptd.discovery.attempts import in_order_of_time
@@ -12,6 +12,7 @@ from ckptd.records import COPY_VERSION, Policy, Problem, Record, by_series
 from ckptd.retention.best import best_of
 from ckptd.retention.mirroring import is_mirrored
 from ckptd.retention.reasons import Plan
+from ckptd.retention.rollback import Rollback, is_undone
 from ckptd.retention.scores import is_waiting, recorded, scores
 
 _MOST_DIGESTS, _SHORT_DIGEST = 50, 8
@@ -64,7 +65,12 @@ def _candidate(record: Record) -> bool:
 
 
 def answers_of(
-    scope: str, records: Sequence[Record], policy: Policy, reasons: Plan, problems: list[Problem]
+    scope: str,
+    records: Sequence[Record],
+    policy: Policy,
+    reasons: Plan,
+    problems: Sequence[Problem] = (),
+    rollbacks: Mapping[str, Rollback] = {},
 ) -> list[dict[str, Any]]:
     """One answer for each series: its latest, its best, and what is wrong with its newest."""
 
@@ -99,7 +105,9 @@ def answers_of(
         answer["present"] = len(present)
         if present and not _candidate(present[-1]):
             answer["broken"] = f"{present[-1].path} is {present[-1].status}: {present[-1].problem}"
-        if good := [record for record in series if _candidate(record)]:
+        elif present and is_undone(present[-1], rollbacks):
+            answer["broken"] = f"{present[-1].path} is later than the save that was rolled back to"
+        if good := [r for r in series if _candidate(r) and not is_undone(r, rollbacks)]:
             answer |= {key: entry(record) for key, record in _newest(good).items()}
             answer["latest"]["earlier"] = _digests(series, good[-1])
             if any(record.place != "present" for record in _newest(good).values()):

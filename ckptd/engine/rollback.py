@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ckptd.discovery.pointers import pointed_to
 from ckptd.discovery.repointing import in_text, repointed
+from ckptd.discovery.scopes import family
 from ckptd.engine import gate
 from ckptd.engine.restore import make_whole
 from ckptd.engine.run import Run
@@ -14,13 +15,18 @@ from ckptd.engine.update import update
 from ckptd.errors import CkptdError
 from ckptd.filesystem import durable
 from ckptd.records import Pointer, Record, by_series
+from ckptd.retention.rollback import Rollback
 
 
-def roll_back(run: Run, later: Sequence[Record]) -> tuple[list[Record], list[str]]:
-    """Returns what went to the trash, and what else the user should know.
+def roll_back(
+    run: Run, later: Sequence[Record], to: Record | None
+) -> tuple[list[Record], list[str]]:
+    """Returns what went to the trash, and what else the user should know. `to` is a named save.
 
     The pointers move first, so that a kill leaves none that leads nowhere.
     """
+    if to:
+        run.state.rolled_back[family(to.save.run)] = Rollback(to.save.mtime, run.now)
     going = {record.id for record in later}
     staying = (record for record in run.present if record.is_good and record.id not in going)
     targets = {key: series[-1] for key, series in by_series(staying).items()}

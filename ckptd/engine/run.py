@@ -144,7 +144,8 @@ class Run(StoredRun):
     def publish(self, **columns: Any) -> Plan:
         """Commit, with the answers that queries read and the backup that outlives the catalog."""
         reasons = self.plan()
-        answers = answers_of(self.scope, self.all, self.policy, reasons, self.headers.problems)
+        problems, rollbacks = self.headers.problems, self.state.rolled_back
+        answers = answers_of(self.scope, self.all, self.policy, reasons, problems, rollbacks)
         irreplaceable = irreplaceable_records(self.all, reasons)
         # Another user may be able to read more, and must not be given this user's answers.
         has_unreadable = any(o.kind == "unreadable" for o in self.headers.outlines.values())

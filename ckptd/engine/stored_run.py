@@ -16,6 +16,7 @@ from ckptd.errors import CatalogLost
 from ckptd.logs import Log
 from ckptd.records import Problem, Record, Trashed
 from ckptd.retention.expiry import OldTrash, still_needed
+from ckptd.retention.rollback import Rollback
 from ckptd.store import codec
 from ckptd.store.catalog import Row
 from ckptd.store.location import inside
@@ -30,7 +31,8 @@ class State(Struct, omit_defaults=True):
     prune. `changed_by_hand` is when these or a pin last changed. `plotted` has the stamps of the
     other files that are in its curves.
 
-    `identities` are those of its runs' directories when they last held a save.
+    `identities` are those of its runs' directories when they last held a save, and
+    `rolled_back` has each run's last rollback to a named save.
     """
 
     reading: tuple[str | None, tuple[str, ...]] = (None, ())
@@ -44,6 +46,7 @@ class State(Struct, omit_defaults=True):
     announced: list[str] = []
     identities: dict[str, Identity] = {}
     logs: dict[str, Log] = {}
+    rolled_back: dict[str, Rollback] = {}
 
 
 class StoredRun:

@@ -1,8 +1,24 @@
 """What a rollback takes away."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from ckptd.discovery.scopes import family
 from ckptd.records import Record, by_series
+
+
+class Rollback(NamedTuple):
+    """At the time `at`, the user went back to a save that was written at the time `to`."""
+
+    to: float
+    at: float
+
+
+def is_undone(record: Record, rollbacks: Mapping[str, Rollback]) -> bool:
+    """Whether it stayed in place only because its name has no position, such as `last.ckpt`."""
+    if record.save.position or not (last := rollbacks.get(family(record.save.run))):
+        return False
+    return record.save.mtime > last.to and record.arrival.at <= last.at
 
 
 def after_latest_good(records: Sequence[Record]) -> Iterator[Record]:

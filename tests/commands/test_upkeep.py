@@ -113,6 +113,21 @@ def test_rollback_to_a_path_spares_pins_and_other_series(trainer):
     assert [c["status"] for c in ckptd_json("list", trainer.root, "--all")].count("pruned") == 1
 
 
+def test_a_later_overwritten_name_is_not_latest_after_a_rollback(trainer):
+    for step in (1, 2, 3):
+        trainer.steps(step)
+        trainer.write("last.pt", full(step=step, val_loss=1 / step), after=1)
+        trainer.watch()
+    told = run("rollback", trainer.root, "--to", trainer.root / "step_1.pt").stderr
+    assert "last.pt has no position" in told
+    assert trainer.watch(keep_last=1) == {"step_1.pt", "last.pt"}
+    assert ckptd.latest(trainer.root).step == 1
+    assert ckptd.latest(trainer.root, original=True).original.endswith("step_1.pt")
+    assert "rolled back" in run("latest", trainer.root, "--series", "last.pt", status=1).stderr
+    trainer.write("last.pt", full(step=2))
+    assert trainer.latest() == "last.pt"
+
+
 def test_rollback_needs_one_run_and_something_good(trainer):
     trainer.steps(1, 2, name="x/step_{}.pt", content=diverged)
     assert "no good checkpoint" in run("rollback", trainer.root, status=1).stderr
