@@ -66,4 +66,3 @@ def convert_command(
             warn(f"warning: {label(request)}: {warning}")
 
     with_progress(source, work)
-    gc.freeze()

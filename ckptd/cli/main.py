@@ -1,5 +1,6 @@
 """The `ckptd` command: finds each subcommand late, and turns errors into one line."""
 
+import gc
 import sys
 import time
 from functools import partial
@@ -94,3 +95,5 @@ def main() -> None:
     except (CkptdError, OSError) as error:
         click.echo(f"ckptd: {printable(cause(error))}", err=True)
         sys.exit(error.exit_status if isinstance(error, CkptdError) else 1)
+    finally:
+        gc.freeze()  # Or Python walks every object several times more as it exits.

@@ -1,6 +1,5 @@
 """The daemon: file events for promptness, scheduled rescans for truth, and a supervising loop."""
 
-import gc
 import logging
 import os
 import signal
@@ -23,8 +22,6 @@ from ckptd.records import Problem
 from ckptd.text import cause, counted, duration_text
 
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-# At Python's default of 700, the collector walks a long run's records again and again.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _STOP_SECONDS = 3.0
 _TICK_SECONDS = 1.0
 _CLOCK_STEP = 2.0
@@ -97,7 +94,6 @@ class Service:
         self._signalled = threading.Event()
 
     def run(self, roots: dict[Path, Settings]) -> None:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
         for number in _SIGNALS:
             signal.signal(number, self._on_signal)
