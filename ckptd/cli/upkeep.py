@@ -110,7 +110,7 @@ def restore_command(paths: tuple[Path, ...], mirror: str | None) -> None:
     """Bring pruned or slimmed checkpoints back from the trash, and pin them.
 
     PATH is where the trainer wrote it. The rest of its save comes back too. A run's directory
-    brings back all of the run that the trash holds.
+    brings back all of the run that the trash or the mirror holds.
 
     \b
     Example:
@@ -121,12 +121,15 @@ def restore_command(paths: tuple[Path, ...], mirror: str | None) -> None:
     def act(path: Path) -> str:
         if str(path.resolve()) in restored:
             return f"{path} came back with the rest of its save"
-        if count := restore_run(path):
-            return f"restored and pinned {counted(count, 'checkpoint')} in {path}"
-        if count == 0 and mirror is None:
-            raise NoCheckpoint(f"the trash holds nothing that can go back to {path}")
-        restored.update(files := pins.restore(path, mirror))
-        return f"restored and pinned {', '.join(files)}"
+        count = restore_run(path)
+        files = pins.restore(path, mirror) if count is None or mirror else []
+        if files and (not mirror or any(map(path.resolve().is_relative_to, files))):
+            restored.update(files)
+            return f"restored and pinned {', '.join(files)}"
+        if not (count := (count or 0) + len(files)):
+            places = "the trash and the mirror hold" if mirror else "the trash holds"
+            raise NoCheckpoint(f"{places} nothing that can go back to {path}")
+        return f"restored and pinned {counted(count, 'checkpoint')} in {path}"
 
     _for_each(paths, act)
 

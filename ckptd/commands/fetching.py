@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from ckptd.commands.access import OpenTree, modify
-from ckptd.commands.mirror_listing import url_of
 from ckptd.conversion.meter import meter
 from ckptd.engine import mirroring
 from ckptd.engine.run import Run
-from ckptd.errors import CkptdError, Corrupt, NoCheckpoint
+from ckptd.errors import CkptdError, Corrupt
 from ckptd.filesystem import durable
 from ckptd.filesystem.paths import join, relative, within
 from ckptd.mirror.candidates import last_policy, without_rules
-from ckptd.mirror.contents import Reader, RemoteSave
-from ckptd.mirror.fetch import Fetch, one_at_a_time, pointers_for, write_pointers
-from ckptd.mirror.history import superseded_ids
-from ckptd.mirror.remote import Remote, open_remote
+from ckptd.mirror.contents import RemoteSave
+from ckptd.mirror.fetch import Fetch, pointers_for, write_pointers
+from ckptd.mirror.history import standing
+from ckptd.mirror.remote import Remote
 from ckptd.records import Policy, Record
 
 T = TypeVar("T")
@@ -51,7 +50,7 @@ def bring(
     `displaces` has the ids of the local records that may give way to it. Without that a name in
     use raises Taken. Raises Corrupt if the mirror's save is damaged.
     """
-    fetches = [Fetch(each, directory) for each in (*_tied(save, saves), save)]
+    fetches = [Fetch(each, directory) for each in (*tied(save, saves), save)]
     anchors = [anchor for fetch in fetches for anchor in fetch.anchors_in_use()]
     if anchors and displaces is None:
         raise Taken(f"{directory / anchors[0]} exists and is not overwritten")
@@ -77,7 +76,7 @@ def bring(
         known -= {relative(path, top) for record in run.all for path in record.save.files}
         pointers = pointers_for(fetched, saves, resuming=displaces is not None and not pin)
         write_pointers(directory, pointers, known)
-        anchor, url = join(top, fetched.record.save.anchors[0]), join(remote.url, fetched.home)
+        anchor, url = join(top, fetched.anchor), join(remote.url, fetched.home)
         return mirroring.take_in(run, anchor, fetched.record, url, pin=pin and fetched is save)
 
     def take_all() -> list[Record | None]:
@@ -97,13 +96,11 @@ def bring(
     return notes
 
 
-def _tied(save: RemoteSave, saves: Sequence[RemoteSave]) -> list[RemoteSave]:
+def tied(save: RemoteSave, saves: Sequence[RemoteSave]) -> list[RemoteSave]:
     """Of several under one name, the one that was saved at the same time."""
-    superseded = superseded_ids(saves)
-    moment, ties = save.record.save.mtime, save.record.save.ties
-    found = [s for s in saves if s.record.save.anchors[0] in ties and s.id not in superseded]
-    found.sort(key=lambda each: -abs(each.record.save.mtime - moment))
-    return list({each.record.save.anchors[0]: each for each in found}.values())
+    found = [each for each in standing(saves) if each.anchor in save.record.save.ties]
+    found.sort(key=lambda each: -abs(each.record.save.mtime - save.record.save.mtime))
+    return list({each.anchor: each for each in found}.values())
 
 
 def _make_way(anchors: Sequence[str], displaces: Container[str], run: Run) -> list[str]:
@@ -116,39 +113,3 @@ def _make_way(anchors: Sequence[str], displaces: Container[str], run: Run) -> li
         durable.move(path, aside)
         notes.append(f"the {path.name} that was here is now {aside}")
     return notes
-
-
-def _preference(save: RemoteSave) -> tuple[bool, bool, float]:
-    """One name may be there both slimmed and whole."""
-    return bool(save.fault), not save.record.save.resumable, -save.record.save.mtime
-
-
-def restore(path: Path, url: str) -> list[str]:
-    """`url` may be that of the run or of any directory above it. Returns what came back."""
-    path = Path(os.path.realpath(path.parent)) / path.name
-    remote = open_remote(url := url_of(url))
-    saves = Reader(remote).contents().saves
-    superseded = superseded_ids(saves)
-    found = [
-        (directory, save)
-        for directory in reversed(path.parents)
-        for save in sorted(saves, key=_preference)
-        if any(within(str(path.relative_to(directory)), a) for a in save.record.save.anchors)
-        if save.id not in superseded
-    ]
-    if not found:
-        raise NoCheckpoint(f"{path} is not in the mirror; `ckptd list --all {url}` shows what is")
-    directory, save = found[0]
-
-    def slimmed_from_it(run: Run) -> set[str]:
-        digests = {each.record.digest for each in (save, *_tied(save, saves))}
-        return {r.id for r in run.all if r.is_slim and r.digest_as_saved in digests}
-
-    try:
-        with one_at_a_time(directory):
-            is_here = (directory / save.record.path).exists()
-            slimmed = in_home(directory, save.home, slimmed_from_it) if is_here else None
-            bring(remote, saves, save, directory, displaces=slimmed or None, pin=True)
-    except Corrupt as error:
-        raise Corrupt(f"{join(url, save.record.path)} is damaged: {error}") from None
-    return [str(directory / anchor) for anchor in save.record.save.anchors]

@@ -11,10 +11,8 @@ from ckptd.commands.access import OpenTree, query
 from ckptd.commands.choice import Choice
 from ckptd.commands.fetching import Taken, bring
 from ckptd.commands.fresh_answer import checked_answer
-from ckptd.commands.mirror_listing import url_of
+from ckptd.commands.mirror_listing import OpenMirror, open_mirror, saves_around
 from ckptd.commands.stored_answer import Found, Question, choice_among, location_of, ready
-from ckptd.discovery import words as table
-from ckptd.discovery.names import parse
 from ckptd.engine import gate, mirroring
 from ckptd.engine.answers import answers_of
 from ckptd.engine.copies import copy_on_demand
@@ -22,14 +20,13 @@ from ckptd.engine.renewal import renewed
 from ckptd.engine.run import Run
 from ckptd.engine.verify import verify
 from ckptd.errors import Corrupt, MirrorError, NoCheckpoint, NothingSaved
-from ckptd.filesystem.paths import basename, join
+from ckptd.filesystem.paths import join
 from ckptd.mirror import candidates, damage, history
-from ckptd.mirror.contents import Contents, Reader, RemoteSave
+from ckptd.mirror.contents import Reader, RemoteSave
 from ckptd.mirror.decisions import reasons_for
 from ckptd.mirror.fetch import Fetch, one_at_a_time
 from ckptd.mirror.local import below, known_writer
 from ckptd.mirror.parsing import TooNew
-from ckptd.mirror.remote import open_remote
 from ckptd.records import Policy, Record
 from ckptd.store.location import Location
 
@@ -44,21 +41,16 @@ class _Chosen(NamedTuple):
 
 
 def mirrored_answer(directory: Path, question: Question, url: str) -> Found:
-    return _Search(directory, question, url_of(url)).answer()
+    return _Search(directory, question, open_mirror(url, directory.name)).answer()
 
 
 class _Search:
-    def __init__(self, directory: Path, question: Question, url: str) -> None:
-        self._directory, self._question, self._url = directory, question, url
-        self._remote = open_remote(url, directory.name)
-        self._reader = Reader(self._remote)
-        self._contents = self._reader.contents()
-        self._notes = [
-            f"{join(url, key)} is no manifest that can be used: {error}"
-            for key, error in self._contents.unreadable.items()
-        ]
+    def __init__(self, directory: Path, question: Question, mirror: OpenMirror) -> None:
+        self._directory, self._question = directory, question
+        self._remote, self._contents = mirror
+        self._url, self._notes = mirror.remote.url, mirror.unreadable()
         if any(isinstance(error, TooNew) for error in self._contents.unreadable.values()):
-            raise MirrorError(f"{url} was written by a newer ckptd; upgrade to use it")
+            raise MirrorError(f"{self._url} was written by a newer ckptd; upgrade to use it")
         self._damaged: dict[str, str] = {}
         self._seen: set[str] = set()
         self._policy = Policy()
@@ -142,7 +134,10 @@ class _Search:
         try:
             return checked_answer(location_of(self._directory), self._question)
         except NothingSaved:
-            if doubt := self._notes or _unlisted_saves(self._contents, self._url):
+            if around := saves_around(self._url):
+                run = around.remote.url
+                raise NoCheckpoint(f"{self._url} is part of a save; give its run, {run}") from None
+            if doubt := self._notes or OpenMirror(self._remote, self._contents).unlisted():
                 raise NoCheckpoint(f"there is no good checkpoint to fetch: {doubt[0]}") from None
             raise
 
@@ -168,14 +163,14 @@ class _Search:
             self._note_damage(save, str(error))
             damage.remember(save, self._contents, str(error))
             # Another machine may have pruned it meanwhile, for a newer one.
-            self._contents = self._reader.contents()
+            self._contents = Reader(self._remote).contents()
             return None
 
     def _found(self, directory: Path, save: RemoteSave, note: str | None) -> Found:
         """This very save, which a tree that lacks the others might not choose by itself."""
 
         def entry_of(run: Run) -> Choice:
-            anchor = join(run.tree.location.top, save.record.save.anchors[0])
+            anchor = join(run.tree.location.top, save.anchor)
             for record in (r for r in run.all if r.place == "present" and anchor in r.save.anchors):
                 verify(run, record)
                 if self._question.wants == "copy":
@@ -203,13 +198,3 @@ class _Search:
 def _check(record_id: str, run: Run) -> None:
     if record := run.records.get(record_id):
         verify(run, record)
-
-
-def _unlisted_saves(contents: Contents, url: str) -> list[str]:
-    """Files that look like saves and that nothing names are no proof of an empty mirror."""
-    named = {key for _, key in contents.named()}
-    return [
-        f"{join(url, key)} has no manifest; if a save spans directories, name one above them"
-        for key in contents.objects
-        if key not in named and parse(basename(key)).suffix in table.CHECKPOINT_SUFFIXES
-    ]

@@ -3,23 +3,26 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ckptd.config.values import mirror_url
 from ckptd.conversion.meter import meter
+from ckptd.discovery.names import parse
 from ckptd.discovery.roles import home_of
+from ckptd.discovery.words import CHECKPOINT_SUFFIXES
 from ckptd.engine.answers import described
-from ckptd.errors import Corrupt, UsageError
-from ckptd.filesystem.paths import join, relative, within
+from ckptd.errors import Corrupt, MirrorError, NoCheckpoint, UsageError
+from ckptd.filesystem.paths import basename, join, parent, relative, within
 from ckptd.findings import Verdict
 from ckptd.mirror import candidates, history
 from ckptd.mirror.contents import Contents, Reader, RemoteSave
 from ckptd.mirror.decisions import reasons_for
 from ckptd.mirror.download import download
-from ckptd.mirror.remote import Remote, mirror_around, open_remote
-from ckptd.records import Policy, Record, by_series
-from ckptd.retention.reasons import Plan
+from ckptd.mirror.mounts import mirror_around
+from ckptd.mirror.remote import FOLDER, Remote, open_remote
+from ckptd.records import Record, by_series
 from ckptd.store.location import locate
 from ckptd.sweeps.members import by_run
 from ckptd.sweeps.summaries import Summary, summaries_of
@@ -29,20 +32,29 @@ class OpenMirror(NamedTuple):
     remote: Remote
     contents: Contents
 
+    def unreadable(self) -> list[str]:
+        return [
+            f"{join(self.remote.url, key)} is no manifest that can be used: {error}"
+            for key, error in self.contents.unreadable.items()
+        ]
 
-class Listed(NamedTuple):
-    """A run's saves as records, with the rules that they were last uploaded under."""
+    def unlisted(self) -> list[str]:
+        """Files that look like saves and that nothing names are no proof of an empty mirror."""
+        named = {key for _, key in self.contents.named()}
+        return [
+            f"{join(self.remote.url, key)} has no manifest"
+            for key in self.contents.objects
+            if key not in named and parse(basename(key)).suffix in CHECKPOINT_SUFFIXES
+        ]
 
-    records: list[Record]
-    policy: Policy
-    reasons: Plan
 
-
-def url_of(text: str) -> str:
+def open_mirror(place: str, run_name: str | None = None) -> OpenMirror:
     try:
-        return mirror_url(text, Path.cwd())
+        url = mirror_url(place, Path.cwd())
     except ValueError as error:
         raise UsageError(f"the mirror's URL is wrong: {error}") from None
+    remote = open_remote(url, run_name)
+    return OpenMirror(remote, Reader(remote).contents())
 
 
 def mirror_at(place: str) -> OpenMirror | None:
@@ -50,44 +62,66 @@ def mirror_at(place: str) -> OpenMirror | None:
     is_url, path = "://" in place, Path(place).absolute()
     if not is_url and not (path.is_dir() and mirror_around(path) and not locate(path).store):
         return None
-    remote = open_remote(url_of(place))
-    contents = Reader(remote).contents()
-    return OpenMirror(remote, contents) if is_url or contents.saves or contents.unreadable else None
+    mirror = open_mirror(place)
+    if not mirror.contents.saves:
+        mirror = saves_around(mirror.remote.url) or mirror
+    if not mirror.contents.saves and not mirror.contents.unreadable and not is_url:
+        return None
+    if not mirror.contents.saves and (doubts := mirror.unreadable() or mirror.unlisted()):
+        raise NoCheckpoint(doubts[0])
+    return mirror
 
 
-def listed_runs(mirror: OpenMirror) -> Iterator[Listed]:
-    records = candidates.as_listed(mirror.remote.url, mirror.contents.saves)
+def saves_around(url: str) -> OpenMirror | None:
+    """The saves of which a URL names a file or directory. Their manifests lie above it."""
+
+    def named(saves: list[RemoteSave]) -> list[RemoteSave]:
+        inner = relative(url, above)
+        return [s for s in saves if any(within(k, inner) for k in s.manifest.files)]
+
+    above = url
+    while (above := parent(above)) != "." and not above.endswith(":/"):
+        with suppress(MirrorError):  # The credentials may be for the URL alone.
+            reader = Reader(open_remote(above))
+            if named(reader.contents(FOLDER).saves):
+                found = reader.contents().only({"."})
+                return OpenMirror(
+                    reader.remote, found._replace(saves=named(found.saves), unreadable={})
+                )
+    return None
+
+
+def _runs(mirror: OpenMirror) -> Iterator[tuple[list[Record], list[RemoteSave]]]:
     by_id = {save.id: save for save in mirror.contents.saves}
     runs = defaultdict(list)
-    for record in records:
+    for record in candidates.as_listed(mirror.remote.url, mirror.contents.saves):
         runs[home_of(record.save.run)].append(record)
-    for _, found in sorted(runs.items()):
-        saves = [by_id[record.id] for record in found]
-        policy = candidates.last_policy(saves)
-        yield Listed(
-            found, policy, reasons_for(found, policy, history.pointers_of(saves), time.time())
-        )
+    return ((records, [by_id[r.id] for r in records]) for _, records in sorted(runs.items()))
 
 
 def checkpoints_in(mirror: OpenMirror, *, everything: bool) -> list[dict[str, Any]]:
-    """As `--json` shows them, series by series. Their paths are the URLs of their objects."""
-    by_id = {save.id: save for save in mirror.contents.saves}
-    return [
-        described(record, policy, reasons) | _addresses(mirror.remote.url, by_id[record.id])
-        for records, policy, reasons in listed_runs(mirror)
-        for series in by_series(records).values()
-        for record in series
-        if everything or record.is_there
-    ]
+    """As `--json` shows them, under the rules of their last upload, with URLs for paths."""
+    rows = []
+    for records, saves in _runs(mirror):
+        policy = candidates.last_policy(saves)
+        reasons = reasons_for(records, policy, history.pointers_of(saves), time.time())
+        addresses = {save.id: _addresses(mirror.remote.url, save) for save in saves}
+        rows += [
+            described(record, policy, reasons) | addresses[record.id]
+            for series in by_series(records).values()
+            for record in series
+            if everything or record.is_there
+        ]
+    return rows
 
 
 def summaries_in(mirror: OpenMirror) -> list[Summary]:
-    in_time = sorted(mirror.contents.saves, key=lambda save: save.record.save.mtime)
     found = []
-    for records, policy, _ in listed_runs(mirror):
+    for records, saves in _runs(mirror):
         runs = {record.id: run for run, inside in by_run(records).items() for record in inside}
+        in_time = sorted(saves, key=lambda save: save.record.save.mtime)
         setups = {runs[s.id]: s.notes.setup for s in in_time if s.id in runs and s.notes.setup}
-        found += summaries_of(records, policy, setups, {})
+        found += summaries_of(records, candidates.last_policy(saves), setups, {})
     return found
 
 
@@ -106,8 +140,7 @@ def verdicts_in(mirror: OpenMirror) -> Iterator[tuple[str, list[str], Verdict]]:
     url, contents = mirror.remote.url, mirror.contents
     for key, error in contents.unreadable.items():
         yield join(url, key), [join(url, key)], Verdict(status="corrupt", problem=str(error))
-    superseded = history.superseded_ids(contents.saves)
-    saves = [save for save in contents.saves if not save.is_in_trash and save.id not in superseded]
+    saves = [save for save in history.standing(contents.saves) if not save.is_in_trash]
     for save in sorted(saves, key=lambda save: (save.record.series_key, save.record.order)):
         addresses, record = _addresses(url, save), save.record
         try:

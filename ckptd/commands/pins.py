@@ -17,6 +17,7 @@ from ckptd.engine.update import update
 from ckptd.errors import CkptdError, NoCheckpoint
 from ckptd.filesystem.paths import parent, within
 from ckptd.records import Record
+from ckptd.store.location import locate
 
 T = TypeVar("T")
 _DEEPEST_MEMBER = 4
@@ -79,10 +80,11 @@ def unpin(path: Path) -> bool:
 def restore(path: Path, mirror: str | None = None) -> list[str]:
     """Returns what came back."""
     if mirror is not None:
-        from ckptd.commands.fetching import restore as fetch
+        from ckptd.commands.mirror_restore import restore as fetch
 
         with suppress(NoCheckpoint):
-            return restore(path)
+            if locate(path.parent).store:  # Otherwise there is no trash, and none must be made.
+                return restore(path)
         return fetch(path, mirror)
 
     def work(run: Run, records: list[Record]) -> list[str]:

@@ -12,7 +12,7 @@ from ckptd.records import Problem
 from ckptd.reporting.alerts import Alerts, Event, Kind
 from ckptd.store.store import Store
 
-MIRROR_FAILING = "mirror failing"
+MIRROR_FAILING, MIRROR_BESIDE = "mirror failing", "mirror beside"
 
 
 class Conditions:

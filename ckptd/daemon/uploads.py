@@ -4,15 +4,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 
 from ckptd.daemon.claim import Claim
-from ckptd.daemon.conditions import MIRROR_FAILING, Conditions
+from ckptd.daemon.conditions import MIRROR_BESIDE, MIRROR_FAILING, Conditions
 from ckptd.engine import mirroring
 from ckptd.engine.messages import log_saves, say
 from ckptd.engine.run import Run
 from ckptd.errors import Changed, CkptdError, Stopping
 from ckptd.mirror.local import Local, facts_of, writer_of
+from ckptd.mirror.mounts import shares_disk
 from ckptd.mirror.remote import FOLDER, Remote, open_remote
 from ckptd.mirror.sync import Mirror
 from ckptd.records import Mirrored, Problem
@@ -40,7 +41,6 @@ class Uploads:
         self._url, self._claim, self._conditions = url, claim, conditions
         self._schedule, self._revisit, self._live = schedule, revisit, live
         self._lock = threading.Lock()
-        self._remote: Remote | None = None
         self._mirror: Mirror | None = None
         self._waiting: dict[str, Local] = {}
         self._marks: dict[str, dict[str, Mirrored | None]] = {}
@@ -106,16 +106,16 @@ class Uploads:
         if is_proven and not self._failures:
             self._conditions.clear(MIRROR_FAILING, f"the mirror {self._url} works again")
 
-    def _opened(self) -> Remote:
-        self._remote = self._remote or open_remote(self._url, self._claim.directory.name)
-        return self._remote
+    @cached_property
+    def _remote(self) -> Remote:
+        return open_remote(self._url, self._claim.directory.name)
 
     def _as_writer(self) -> Mirror | None:
         tree = self._claim.tree()
         if not (store := tree.writable):
             return None
         if (writer := writer_of(store)) != (self._mirror and self._mirror.writer):
-            self._mirror = Mirror(self._opened(), writer, store.path, self._on_chunk, tree.clock)
+            self._mirror = Mirror(self._remote, writer, store.path, self._on_chunk, tree.clock)
         return self._mirror
 
     def _on_chunk(self) -> None:
@@ -129,7 +129,12 @@ class Uploads:
             tree = self._claim.tree()
             behind = tree.with_repair(lambda: mirror.survey(mirroring.stored_scopes(tree)))
         else:
-            self._opened().list(FOLDER)
+            self._remote.list(FOLDER)
+        if shares_disk(self._url, self._claim.directory):
+            risk = "is on the same file system as the saves, and would be lost with them"
+            self._conditions.set(Problem(MIRROR_BESIDE, "notice", f"the mirror {self._url} {risk}"))
+        else:
+            self._conditions.clear(MIRROR_BESIDE)
         for scope in behind:
             self._again(scope)
         self._recover(_SURVEY, is_proven=not behind and not self._waiting)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ckptd.config.settings import Settings
 from ckptd.daemon.claim import Claim
-from ckptd.daemon.conditions import MIRROR_FAILING, Conditions
+from ckptd.daemon.conditions import MIRROR_BESIDE, MIRROR_FAILING, Conditions
 from ckptd.daemon.evaluations import Evaluations, clear_evaluator_conditions
 from ckptd.daemon.tasks import Tasks
 from ckptd.daemon.upkeep import Upkeep
@@ -92,6 +92,7 @@ class Watcher:
             self._uploads.start()
         else:
             self.conditions.clear(MIRROR_FAILING)
+            self.conditions.clear(MIRROR_BESIDE)
 
     @property
     def has_failed(self) -> bool:

@@ -52,6 +52,11 @@ class RemoteSave(NamedTuple):
         return self.notes.record
 
     @property
+    def anchor(self) -> str:
+        """Its main file or directory."""
+        return self.record.save.anchors[0]
+
+    @property
     def is_in_trash(self) -> bool:
         """A pin from any machine outweighs another's pruning."""
         return bool(self.pruned) and not self.record.pinned

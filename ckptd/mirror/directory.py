@@ -9,7 +9,8 @@ from pathlib import Path
 from ckptd.errors import MirrorError
 from ckptd.filesystem import durable
 from ckptd.filesystem.paths import join
-from ckptd.mirror.remote import Entry, mirror_around
+from ckptd.mirror.mounts import is_unmounted, mirror_around
+from ckptd.mirror.remote import Entry
 from ckptd.text import cause
 
 
@@ -36,15 +37,18 @@ class Directory:
 
     def _existing(self) -> Path:
         """The directory, or the one in which it may be made."""
-        top = self._top
-        if os.path.isdir(top):
-            return top
-        if not os.path.lexists(top):
-            if self._is_a_run and os.access(top.parent, os.W_OK):
-                return top.parent
-            if known := mirror_around(top):
-                return known
-        raise MirrorError(f"the mirror {self.url} is not a directory; mount it, or make it")
+        found: Path | None = self._top
+        if not os.path.lexists(top := self._top):
+            may_make = self._is_a_run and os.access(top.parent, os.W_OK)
+            found = top.parent if may_make else mirror_around(top)
+        if not found or not os.path.isdir(found):
+            raise MirrorError(f"the mirror {self.url} is not a directory; mount it, or make it")
+        if is_unmounted(found):
+            raise MirrorError(
+                f"the mirror {self.url} is away, as nothing is mounted on {found}; mount it, or"
+                " make a directory in it for the mirror"
+            )
+        return found
 
     def list(self, prefix: str) -> dict[str, Entry]:
         """No symlink is followed, so nothing that is listed lies outside the mirror."""

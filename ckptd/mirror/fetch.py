@@ -157,10 +157,7 @@ class Fetch:
 
 def _link(path: Path, target: Path) -> None:
     durable.make_directory(path.parent, shared=True)
-    temporary = path.with_name(f".{os.urandom(8).hex()}{durable.TEMP_SUFFIX}")
-    os.symlink(os.path.relpath(target, os.path.realpath(path.parent)), temporary)
-    os.replace(temporary, path)
-    durable.sync_directory(path.parent)
+    durable.write_link(path, os.path.relpath(target, os.path.realpath(path.parent)))
 
 
 def pointers_for(
@@ -174,8 +171,7 @@ def pointers_for(
         for each in other.notes.pointers:
             if not each.pointer.best and (other is save or each in current):
                 found += _repointed(each, other, save) if other is not save else [each]
-    by_source = {each.pointer.source: each for each in found if each.kind != "other"}
-    return list(by_source.values())
+    return found
 
 
 def _repointed(file: PointerFile, old: RemoteSave, new: RemoteSave) -> list[PointerFile]:
@@ -188,7 +184,7 @@ def _repointed(file: PointerFile, old: RemoteSave, new: RemoteSave) -> list[Poin
 
 def write_pointers(root: Path, files: Sequence[PointerFile], replaceable: Collection[str]) -> None:
     """Of what is there already, only the pointer files named in `replaceable` give way."""
-    for file in files:
+    for file in {each.pointer.source: each for each in files if each.kind != "other"}.values():
         path = inside(root, file.pointer.source)
         if os.path.lexists(path) and file.pointer.source not in replaceable:
             continue

@@ -56,6 +56,11 @@ def superseded_ids(saves: Sequence[RemoteSave]) -> set[str]:
     return {join(save.home, save.manifest.extends) for save in whole if save.manifest.extends}
 
 
+def standing(saves: Sequence[RemoteSave]) -> list[RemoteSave]:
+    superseded = superseded_ids(saves)
+    return [save for save in saves if save.id not in superseded]
+
+
 def misread_ids(saves: Sequence[RemoteSave], found: Mapping[str, RemoteSave]) -> set[str]:
     """Those that went up as something else, and whose files are all part of a numbered twin."""
     numbered = (twin for twin in found.values() if twin.record.save.position and twin.is_there)
@@ -84,8 +89,7 @@ def under_local_names(saves: Sequence[RemoteSave], records: Sequence[Record]) ->
 
 
 def written(saves: Sequence[RemoteSave]) -> list[Written]:
-    superseded = superseded_ids(saves)
-    return [(save.manifest.writer, _judged(save)) for save in saves if save.id not in superseded]
+    return [(save.manifest.writer, _judged(save)) for save in standing(saves)]
 
 
 def written_here(writer: str, record: Record, *, counts: bool) -> Written:

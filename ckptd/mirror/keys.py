@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ckptd.filesystem.paths import join, parent
 from ckptd.mirror.contents import Contents
-from ckptd.mirror.history import superseded_ids
+from ckptd.mirror.history import standing
 from ckptd.mirror.manifest import Manifest, Member
 from ckptd.mirror.remote import FOLDER
 from ckptd.records import Record
@@ -38,12 +38,11 @@ def earlier_manifest(draft: Manifest, home: str, contents: Contents) -> Manifest
     alike = [
         save
         for save in contents.saves
-        if save.record.save.anchors[0] in anchors and save.home == home
+        if save.anchor in anchors and save.home == home
         if not save.pruned and not save.fault
         if all(has(path, save.manifest.files[path]) for path in weights_of(save.manifest))
     ]
-    superseded = superseded_ids(alike)
-    return next((save.manifest for save in alike if save.id not in superseded), None)
+    return next((save.manifest for save in standing(alike)), None)
 
 
 class Taken:

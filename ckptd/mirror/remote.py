@@ -1,8 +1,6 @@
 """What ckptd asks of the place that a mirror's URL names."""
 
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from ckptd.errors import MirrorError
@@ -46,11 +44,6 @@ class Remote(Protocol):
 
     def drop_parts(self, keys: Sequence[str]) -> None:
         """Free what streams to these keys left when they were cut short."""
-
-
-def mirror_around(directory: Path) -> Path | None:
-    """The nearest directory at or above this one that has been used as a mirror."""
-    return next((d for d in (directory, *directory.parents) if os.path.isdir(d / FOLDER)), None)
 
 
 def open_remote(url: str, run_name: str | None = None) -> Remote:

@@ -13,6 +13,7 @@ from ckptd.mirror.decisions import SILENCE, Decision, Writer, decide, new_marks
 from ckptd.mirror.history import directory_of
 from ckptd.mirror.local import Local
 from ckptd.mirror.manifest import README, README_KEY, Notes, portable, seen_from
+from ckptd.mirror.mounts import refuse_another_disk
 from ckptd.mirror.remote import Remote
 from ckptd.records import Mirrored, Record
 
@@ -40,18 +41,18 @@ class Mirror:
         self,
         remote: Remote,
         writer: Writer,
-        snapshots: Path,
+        store: Path,
         on_chunk: Callable[[], None],
         clock: Callable[[], float],
     ) -> None:
-        self._remote, self._reader = remote, Reader(remote)
+        self._remote, self._reader, self._store = remote, Reader(remote), store
         self.writer, self._clock = writer, clock
-        self._batches = Batches(self._reader, writer.id, snapshots, on_chunk)
+        self._batches = Batches(self._reader, writer.id, store, on_chunk)
         self._is_labelled = False
 
     def survey(self, scopes: Iterable[tuple[str, Local]]) -> list[str]:
         """From one listing, the scopes that need a round. What belongs to none is tidied here."""
-        contents = self._reader.contents()
+        contents = self._contents(".")
         self._is_labelled = README_KEY in contents.objects
         by_home = contents.by_home()
         behind = []
@@ -133,8 +134,12 @@ class Mirror:
             self._remote.write(README_KEY, README.encode(), 0o666)
             self._is_labelled = True
 
+    def _contents(self, directory: str) -> Contents:
+        refuse_another_disk(self._remote.url, self._store)
+        return self._reader.contents(directory)
+
     def _look(self, local: Local) -> tuple[Contents, Decision]:
-        contents = self._reader.contents(local.directory).only(_homes(local))
+        contents = self._contents(local.directory).only(_homes(local))
         return contents, self._decide(local, contents.saves)
 
     def _decide(self, local: Local, saves: list[RemoteSave]) -> Decision:
@@ -176,7 +181,7 @@ class Mirror:
             save for moment, save in expiries if moment <= now and save.id not in spared
         ]:
             removal.withdraw(self._remote, expired, contents, local.mode)
-            contents = self._reader.contents(local.directory).only(homes)
+            contents = self._contents(local.directory).only(homes)
         coming = {
             (home, *seen_from(home, Notes(portable(record))).record.save.files.items())
             for record in (uploads if contents.unfinished else ())

@@ -14,6 +14,7 @@ from ckptd.errors import CkptdError, MirrorError, NoCheckpoint, NothingSaved
 from ckptd.mirror import threads
 from ckptd.mirror.remote import open_remote
 from tests.mirror.machines import Machine, contents, damage, everything_in, held, read
+from tests.running import ckptd as run_ckptd
 from tests.trees import cut_off, full, one_pass, step_names, trashed, weights
 
 
@@ -208,6 +209,32 @@ def test_restore_finds_a_save_in_the_mirrors_trash_from_either_url(machine, url)
         pins.restore(fresh.root / "step_3.pt", url)
     assert one_pass(fresh.disk, mirror=url, keep_last=1)
     assert not {"run/step_1.pt", "run/step_2.pt"} & set(held(url, trash=True))
+
+
+def test_restore_brings_a_whole_run_from_the_trash_and_the_mirror(machine, url):
+    for step in (1, 2, 3):
+        machine.steps(step)
+        machine.write("last.pt", full(step=step))
+        machine.write("latest", f"step_{step}.pt")
+        assert one_pass(machine.disk, mirror=url, keep_last=2)
+    before = everything_in(machine.root)
+    for mirror in (url, f"{url}/run"):
+        machine = machine.vanish()
+        assert "4 checkpoints in" in run_ckptd("restore", machine.root, "--mirror", mirror).stdout
+        assert all(each.pinned for each in machine.listed().values())
+        assert machine.files() == {*step_names(1, 2, 3), "last.pt", "latest"}
+        assert all((machine.root / name).read_bytes() == before[name][0] for name in before)
+    with pytest.raises(NoCheckpoint):
+        pins.restore(machine.disk / "typo", url)
+    assert pins.restore(machine.root, url) == []
+
+    damage(url, "run/step_2.pt")
+    machine = machine.vanish()
+    mine = machine.steps(3)[0].read_bytes()
+    with pytest.raises(CkptdError, match=r"step_2\.pt is damaged"):
+        pins.restore(machine.root, url)
+    assert machine.files() == {*step_names(1, 3), "last.pt"}
+    assert (machine.root / "step_3.pt").read_bytes() == mine
 
 
 @pytest.mark.parametrize("url", ["directory"], indirect=True)
