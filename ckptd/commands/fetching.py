@@ -28,12 +28,13 @@ class Taken(CkptdError):
     """Another file has the name of the save that was to be fetched."""
 
 
-def in_home(directory: Path, home: str, work: Callable[[Run], T]) -> T:
-    def in_its_scope(opened: OpenTree) -> T:
-        location = opened.tree.location
-        return opened.with_run(location.scope_of(join(location.top, home)), work)
+def in_home(home: str, work: Callable[[Run], T], opened: OpenTree) -> T:
+    location = opened.tree.location
+    return opened.with_run(location.scope_of(join(location.top, home)), work)
 
-    return modify(directory, in_its_scope)
+
+def change_home(directory: Path, home: str, work: Callable[[Run], T]) -> T:
+    return modify(directory, partial(in_home, home, work))
 
 
 def bring(
@@ -57,7 +58,7 @@ def bring(
     notes = []
     with meter.get()(f"fetching {save.record.path}") as progress:
         while taken := [anchor for fetch in fetches for anchor in fetch.download(remote, progress)]:
-            notes += in_home(directory, save.home, partial(_make_way, taken, displaces or ()))
+            notes += change_home(directory, save.home, partial(_make_way, taken, displaces or ()))
     policy = without_rules(last_policy(saves))
 
     def record_policy(opened: OpenTree) -> None:
@@ -76,13 +77,15 @@ def bring(
         known -= {relative(path, top) for record in run.all for path in record.save.files}
         pointers = pointers_for(fetched, saves, resuming=displaces is not None and not pin)
         write_pointers(directory, pointers, known)
-        anchor, url = join(top, fetched.anchor), join(remote.url, fetched.home)
-        return mirroring.take_in(run, anchor, fetched.record, url, pin=pin and fetched is save)
+        url = join(remote.url, fetched.home)
+        return mirroring.take_in(run, fetched.record, url, pin=pin and fetched is save)
 
     def take_all() -> list[Record | None]:
         if policy != Policy():
             modify(directory, record_policy)
-        return [in_home(directory, fetch.save.home, partial(take_in, fetch)) for fetch in fetches]
+        return [
+            change_home(directory, fetch.save.home, partial(take_in, fetch)) for fetch in fetches
+        ]
 
     # An empty directory gets its store only once a save is in it.
     if not (records := take_all())[-1]:
@@ -104,11 +107,12 @@ def tied(save: RemoteSave, saves: Sequence[RemoteSave]) -> list[RemoteSave]:
 
 
 def _make_way(anchors: Sequence[str], displaces: Container[str], run: Run) -> list[str]:
-    location = run.tree.location
-    moved = mirroring.make_way(run, [join(location.top, anchor) for anchor in anchors], displaces)
+    moved = mirroring.make_way(run, anchors, displaces)
     notes = [f"the {record.path} that was here is now in the trash" for record in moved]
     # What is no save, such as a directory that a kill left with none, is only moved aside.
-    for path in filter(os.path.lexists, (location.directory / anchor for anchor in anchors)):
+    for path in filter(
+        os.path.lexists, (run.tree.location.directory / anchor for anchor in anchors)
+    ):
         aside = path.with_name(f".{path.name}.before-{time.time_ns()}")
         durable.move(path, aside)
         notes.append(f"the {path.name} that was here is now {aside}")

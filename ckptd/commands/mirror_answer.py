@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ckptd.commands.access import OpenTree, query
 from ckptd.commands.choice import Choice
-from ckptd.commands.fetching import Taken, bring
+from ckptd.commands.fetching import Taken, bring, in_home
 from ckptd.commands.fresh_answer import checked_answer
 from ckptd.commands.mirror_listing import OpenMirror, open_mirror, saves_around
 from ckptd.commands.stored_answer import Found, Question, choice_among, location_of, ready
@@ -18,9 +18,9 @@ from ckptd.engine.answers import answers_of
 from ckptd.engine.copies import copy_on_demand
 from ckptd.engine.renewal import renewed
 from ckptd.engine.run import Run
-from ckptd.engine.verify import verify
+from ckptd.engine.stored_run import StoredRun
 from ckptd.errors import Corrupt, MirrorError, NoCheckpoint, NothingSaved
-from ckptd.filesystem.paths import join
+from ckptd.filesystem.paths import join, relative, within
 from ckptd.mirror import candidates, damage, history
 from ckptd.mirror.contents import Reader, RemoteSave
 from ckptd.mirror.decisions import reasons_for
@@ -77,7 +77,7 @@ class _Search:
             return _Chosen(None, None, False, None)
         location = location_of(self._directory)
         if location.is_empty:
-            return self._among([], location, None)
+            return self._among([], location, Policy())
         return query(location, self._among_checked)
 
     def _among_checked(self, opened: OpenTree) -> _Chosen:
@@ -85,30 +85,40 @@ class _Search:
             opened.with_run(scope, lambda run: None)
         location, tried = opened.tree.location, set()
         while True:
-            stored = {
-                scope: mirroring.stored_records(opened.tree, scope) for scope in opened.scopes
-            }
-            local = below(location.top, [record for each in stored.values() for record in each])
-            chosen = self._among(local, location, opened.tree.policy_for(location.top))
+            stored = [StoredRun(opened.tree, scope) for scope in opened.scopes]
+            chosen = self._among(stored, location, opened.tree.policy_for(location.top))
             if not (record := chosen.record) or record.status != "unchecked" or record.id in tried:
                 return chosen
             tried.add(record.id)
-            scope = location.scope_of(join(location.top, history.directory_of(record)))
-            opened.with_run(scope, partial(_check, record.id))
+            check = partial(mirroring.checked_at, anchor=record.save.anchors[0])
+            in_home(history.directory_of(record), check, opened)
 
-    def _among(self, local: list[Record], location: Location, own: Policy | None) -> _Chosen:
-        question, saves = self._question, self._saves()
+    def _among(self, stored: list[StoredRun], location: Location, own: Policy) -> _Chosen:
+        question, saves, top = self._question, self._saves(), location.top
+        local = below(top, [record for run in stored for record in run.all])
+        rollbacks = {
+            relative(home, top) if within(home, top) else ".": last
+            for run in stored
+            for home, last in run.state.rolled_back.items()
+            if location.covers(home)
+        }
         asked = {"best_by": question.best_by, "best_mode": question.best_mode}
-        policy = own if own and own != Policy() else candidates.last_policy(saves)
-        policy = policy.with_evaluator(policy.evaluator or candidates.last_policy(saves).evaluator)
+        theirs = candidates.last_policy(saves)
+        policy = (
+            own.with_evaluator(own.evaluator or theirs.evaluator) if own != Policy() else theirs
+        )
         self._policy = candidates.without_rules(policy, **{k: v for k, v in asked.items() if v})
         self._seen = {record.id for record in local}
         writer = known_writer(location.store) if location.store else None
         records = candidates.beside(
-            saves, local, writer.id if writer else "", resuming=question.which == "latest"
+            saves,
+            local,
+            writer.id if writer else "",
+            rollbacks,
+            resuming=question.which == "latest",
         )
         reasons = reasons_for(records, self._policy, history.pointers_of(saves), time.time())
-        answers = answers_of(".", records, self._policy, reasons, [])
+        answers = answers_of(".", records, self._policy, reasons, rollbacks=rollbacks)
         try:
             entry, note = choice_among(Location(self._directory, ".", None, {}), answers, question)
         except NothingSaved:
@@ -169,32 +179,25 @@ class _Search:
     def _found(self, directory: Path, save: RemoteSave, note: str | None) -> Found:
         """This very save, which a tree that lacks the others might not choose by itself."""
 
-        def entry_of(run: Run) -> Choice:
-            anchor = join(run.tree.location.top, save.anchor)
-            for record in (r for r in run.all if r.place == "present" and anchor in r.save.anchors):
-                verify(run, record)
-                if self._question.wants == "copy":
-                    copy_on_demand(run, renewed(run, run.records[record.id]))
-                policy = run.policy.with_evaluator(self._policy.evaluator)
-                (answer,) = answers_of(run.scope, [run.records[record.id]], policy, run.plan(), [])
-                if "latest" in answer:
-                    return Choice(answer["latest"], note)
-            raise NoCheckpoint(f"{directory / save.record.path} has just changed; try again")
+        def entry_of(run: Run) -> dict[str, Any] | None:
+            if not (record := mirroring.checked_at(run, save.anchor)):
+                return None
+            if self._question.wants == "copy":
+                copy_on_demand(run, renewed(run, record))
+            policy = run.policy.with_evaluator(self._policy.evaluator)
+            (answer,) = answers_of(run.scope, [run.records[record.id]], policy, run.plan())
+            return answer.get("latest")
 
         def found_in(opened: OpenTree) -> Found:
-            location = opened.tree.location
-            choice = opened.with_run(location.scope_of(join(location.top, save.home)), entry_of)
-            if not (found := ready(location, choice, self._question)):
-                raise NoCheckpoint(f"{directory / save.record.path} has just changed; try again")
-            return found
+            entry = in_home(save.home, entry_of, opened)
+            if entry and (
+                found := ready(opened.tree.location, Choice(entry, note), self._question)
+            ):
+                return found
+            raise NoCheckpoint(f"{directory / save.record.path} has just changed; try again")
 
         return query(location_of(directory), found_in, creates=self._question.wants == "copy")
 
     def _note_damage(self, save: RemoteSave, cause: str) -> None:
         self._damaged[save.id] = cause
         self._notes.append(f"{join(self._url, save.record.path)} is damaged: {cause}")
-
-
-def _check(record_id: str, run: Run) -> None:
-    if record := run.records.get(record_id):
-        verify(run, record)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ckptd.commands.access import as_one_save
-from ckptd.commands.fetching import Taken, bring, in_home, tied
+from ckptd.commands.fetching import Taken, bring, change_home, tied
 from ckptd.commands.mirror_listing import OpenMirror, open_mirror
 from ckptd.errors import Corrupt, NoCheckpoint
 from ckptd.filesystem.paths import join, within
@@ -77,5 +77,7 @@ def _restore_save(mirror: OpenMirror, save: RemoteSave, top: Path) -> None:
 
 def _slimmed(save: RemoteSave, top: Path) -> set[str]:
     """The ids of the local records that are this save without its optimizer."""
-    records = in_home(top, save.home, lambda run: run.all) if (top / save.anchor).exists() else []
+    records = (
+        change_home(top, save.home, lambda run: run.all) if (top / save.anchor).exists() else []
+    )
     return {r.id for r in records if r.is_slim and r.digest_as_saved == save.record.digest}

@@ -16,7 +16,6 @@ from ckptd.mirror.local import Local, below, pointers_below
 from ckptd.normalize.words import TOKENIZER_FILES
 from ckptd.records import Mirrored, Pointer, Record
 from ckptd.retention.mirroring import with_mirrors_rules
-from ckptd.store import codec
 from ckptd.sweeps.members import by_run
 from ckptd.sweeps.summaries import Setup, newest_of
 
@@ -66,14 +65,9 @@ def _with_tokenizer(run: Run, record: Record) -> Record:
     return replace(record, save=save)
 
 
-def stored_records(tree: Tree, scope: str) -> list[Record]:
-    """As the last pass left them. No lock is taken, so no pass has to wait."""
-    return codec.typed(list(tree.catalog.records(scope)), list[Record])
-
-
 def stored_scopes(tree: Tree) -> Iterator[tuple[str, Local]]:
     for scope in filter(tree.location.covers, tree.catalog.freshness()):
-        yield scope, local_of(tree, scope, stored_records(tree, scope))
+        yield scope, local_of(tree, scope, tree.stored_records(scope))
 
 
 def put_marks(run: Run, marks: Mapping[str, Mirrored | None]) -> None:
@@ -86,24 +80,29 @@ def make_way(run: Run, anchors: Sequence[str], compared: Container[str]) -> list
 
     `compared` are the ids of the records that it was found to be better than.
     """
-    found = [r for r in run.all if r.place == "present" and set(r.save.anchors) & set(anchors)]
+    paths = {join(run.tree.location.top, anchor) for anchor in anchors}
+    found = [record for record in run.present if paths.intersection(record.save.anchors)]
     for record in (record for record in found if record.pinned or record.id not in compared):
         state = "is pinned" if record.pinned else "was written during the fetch"
-        path = run.tree.location.root / record.path
-        raise CkptdError(f"{path} {state}, so the mirror's save of that name does not replace it")
+        raise CkptdError(f"{run.root / record.path} {state}, so the mirror's does not replace it")
     movable = gate.movable(run, found)
     return gate.trash(run, movable, term=_DISPLACED_SECONDS, even_if_handed_out=True)
 
 
-def take_in(run: Run, anchor: str, theirs: Record, url: str, *, pin: bool) -> Record | None:
+def checked_at(run: Run, anchor: str) -> Record | None:
+    """The save that has this name now. The name starts at the directory that was asked about."""
+    path = join(run.tree.location.top, anchor)
+    for record in (record for record in run.present if path in record.save.anchors):
+        verify(run, record)
+        return run.records[record.id]
+    return None
+
+
+def take_in(run: Run, theirs: Record, url: str, *, pin: bool) -> Record | None:
     """The record of a save that has been fetched, checked, and with its score and its pin."""
     update(run)
-    found = (r for r in run.all if r.place == "present" and anchor in r.save.anchors)
-    if not (record := next(found, None)):
-        return None
-    verify(run, record)
-    record = run.records[record.id]
-    if record.status == "ok":
+    record = checked_at(run, theirs.save.anchors[0])
+    if record and record.status == "ok":
         record = replace(
             record,
             pinned=record.pinned or theirs.pinned or pin,

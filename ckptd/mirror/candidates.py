@@ -1,15 +1,17 @@
 """A mirror's saves, alone or beside the local ones, as records that a query can choose from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from ckptd.config.settings import Settings
+from ckptd.discovery.scopes import family
 from ckptd.mirror import history
 from ckptd.mirror.contents import RemoteSave
 from ckptd.mirror.manifest import READING
 from ckptd.records import Mirrored, Policy, Record
+from ckptd.retention.rollback import Rollback
 
 
 def last_policy(saves: Sequence[RemoteSave]) -> Policy:
@@ -30,18 +32,27 @@ def as_listed(url: str, saves: Sequence[RemoteSave]) -> list[Record]:
 
 
 def beside(
-    saves: Sequence[RemoteSave], local: Sequence[Record], writer: str, *, resuming: bool
+    saves: Sequence[RemoteSave],
+    local: Sequence[Record],
+    writer: str,
+    rollbacks: Mapping[str, Rollback],
+    *,
+    resuming: bool,
 ) -> list[Record]:
     """One history of both. A save that is in both places goes by the mirror's id."""
     saves = history.under_local_names(saves, local)
     twins = history.twins([save for save in saves if save.is_there], local)
-    living = {record.series_key for record in local if record.is_good}
-    # What was rolled back here is not fetched again.
-    unwanted = {
-        twins[r.id].id
-        for r in local
-        if resuming and r.id in twins and r.place == "pruned" and r.series_key in living
-    } - {twins[r.id].id for r in local if r.id in twins and r.is_there}
+    here = {twins[r.id].id for r in local if r.id in twins and r.is_there}
+    pruned = {twins[r.id].id for r in local if r.id in twins and r.place == "pruned"}
+
+    def is_undone(save: RemoteSave) -> bool:
+        """Copied files have their times in any order, so what was pruned here counts as later."""
+        last, saved = rollbacks.get(family(save.record.save.run)), save.record.save.mtime
+        if not last or save.id in here or min(saved, save.manifest.uploaded) > last.at:
+            return False
+        return saved > last.to or (resuming and save.id in pruned)
+
+    unwanted = {save.id for save in saves if is_undone(save)}
     scores = {twins[r.id].id: r.score for r in local if r.id in twins and r.score}
     entries = [
         (uploader, replace(record, score=scores.get(record.id, record.score)))

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -127,11 +128,23 @@ def test_a_save_that_lost_its_optimizer_here_stays_whole_there(machine, url, req
     assert (machine.root / machine.resume()).read_bytes() == whole[0]
 
 
-def test_a_rolled_back_save_is_not_fetched_again(machine):
-    machine.steps(1, 2, 3)
+def test_nothing_that_was_rolled_back_from_is_fetched_again(machine, url, tmp_path):
+    for step in range(1, 9):
+        machine.write(f"step_{step}.pt", full(step=step, val_loss=1 / step))
+    machine.write("last.pt", full(step=8))
     machine.mirror()
-    rollback(machine.root, machine.root / "step_1.pt")
-    assert machine.resume() == "step_1.pt"
+    other = Machine(tmp_path / "other", url)
+    pins.restore(other.root / "step_2.pt", url)
+    for each in (machine, other):
+        rollback(each.root, each.root / "step_2.pt")
+        each.watch(trash_for=0)
+        assert each.resume() == Path(each.ask("best").path).name == "step_2.pt"
+    assert other.files() == {"step_2.pt"}
+
+    machine.write("step_3.pt", full(step=3), at=time.time())
+    machine.mirror()
+    assert machine.resume() == other.resume() == "step_3.pt"
+    assert (other.root / "step_3.pt").read_bytes() == (machine.root / "step_3.pt").read_bytes()
 
 
 def test_an_overwritten_names_best_takes_no_newer_saves_place(machine):
