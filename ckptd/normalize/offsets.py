@@ -4,8 +4,9 @@ Each rank writes `shard-RANK-NAME`. None gives a tensor's whole shape or the num
 """
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from itertools import product
 from typing import Any
 
 from ckptd.errors import Truncated
@@ -17,7 +18,10 @@ from ckptd.formats.values.tiles import Tile
 from ckptd.normalize import words
 
 SHARDING_INFO = "DCP_SHARDING_INFO"
+_MOST_SHAPES = 200
 _Tiles = dict[str, Tile]
+# The sizes of a tensor's pieces along one axis, in order.
+_Cuts = tuple[int, ...]
 
 
 def tiles_in(name: str, content: Any, metadata: Mapping[str, str]) -> _Tiles | None:
@@ -44,8 +48,8 @@ def why_ranks_may_be_missing(files: Mapping[str, _Tiles]) -> str | None:
     by_key = defaultdict(list)
     for key, tile in (pair for tiles in files.values() for pair in tiles.items()):
         by_key[key].append(tile)
-    if needed := _ranks_that_fit(by_key.values(), len(ranks)):
-        return f"its layers fit together with {needed} ranks, and it has the files of {len(ranks)}"
+    if needed := _more_ranks_that_fit(by_key.values(), len(ranks)):
+        return f"its tensors fit together with {needed} ranks, and it has the files of {len(ranks)}"
     return None
 
 
@@ -60,25 +64,52 @@ def _check_numbering(files: Collection[str], ranks: set[int]) -> None:
             raise Truncated(f"every rank's file {absent} of {count} is missing")
 
 
-def _ranks_that_fit(tensors: Collection[list[Tile]], ranks: int) -> int | None:
-    """A larger number of ranks, if only that makes one layer's output the input of another.
-
-    Ranks divide the rows of a matrix equally, but for a shorter last piece, and each has all of
-    its columns. So the columns show how many rows there were.
-    """
-    matrices = [
-        [tile.shape for _, tile in tiles]
-        for tiles in tensors
-        if all(len(tile.shape) > 1 and not any(corner[1:]) for corner, tile in tiles)
-    ]
-    divided = [[shape[0] for shape in shapes] for shapes in matrices if len(shapes) == ranks]
+def _more_ranks_that_fit(tensors: Collection[list[Tile]], ranks: int) -> int | None:
+    """A larger number of ranks, if the pieces suit it better than `ranks`, or either way."""
+    # Replicas share out the writing, so the ranks are a multiple of a tensor's pieces.
+    full = (len(tiles) for tiles in tensors if all(tile.geometry.numel for _, tile in tiles))
+    if lacking := -ranks % max(full, default=1):
+        return ranks + lacking
+    # A tensor with three axes may be a stack of experts, whose number is no layer's output.
+    divided = Counter(_cuts(t) for t in tensors if len(t) > 1 and len(t[0][1].shape) != 3)
+    del divided[()]
     # With only a few rows for each rank, the short piece may come before the last one.
-    has_last = any(0 < rows[-1] < rows[0] and rows[0] > ranks for rows in divided)
-    if has_last or len(divided) < 2:
+    if any(len(rows) == ranks <= rows[0] > rows[-1] > 0 for rows, *_ in divided):
         return None
-    columns = {shapes[0][1] for shapes in matrices}
-    if not columns.isdisjoint(map(sum, divided)):
-        return None
-    pieces = {rows[0] for rows in divided if rows[-1]}
-    more = range(ranks + 1, 2 * ranks + 1)
-    return next((n for n in more if any(-(-size // n) in pieces for size in columns)), None)
+    fits = _fits_by_ranks(dict(divided.most_common(_MOST_SHAPES)), ranks)
+    own = fits.pop(ranks, (0, 0))
+    # Among the many numbers beyond twice the ranks, one may fit just as well by chance.
+    rivals = [n for n, fit in fits.items() if (fit >= own if n <= 2 * ranks else fit[0] > own[0])]
+    return max(rivals, key=fits.__getitem__, default=None)
+
+
+def _cuts(tiles: list[Tile]) -> tuple[_Cuts, ...]:
+    """Of the rows, and of the columns if there are any."""
+    placed = (zip(corner, tile.shape[:2], strict=False) for corner, tile in tiles)
+    return tuple(tuple(n for _, n in sorted(set(axis))) for axis in zip(*placed, strict=False))
+
+
+def _fits_by_ranks(divided: dict[tuple[_Cuts, ...], int], ranks: int) -> dict[int, tuple[int, int]]:
+    """One layer's output is another's input, so a divided axis is as long as an undivided one.
+
+    For each number of ranks, gives how many divided axes find such a match, and how many matches.
+    """
+    widths: Counter[int] = Counter()
+    for axes, count in divided.items():
+        widths.update({cuts[0]: count for cuts in axes if len(cuts) == 1})
+    fits: dict[int, tuple[int, int]] = {}
+    for axes, count in divided.items():
+        for cuts, (width, uses) in product(axes, widths.items()):
+            others = uses - ((width,) in axes)
+            if others and len(cuts) > 1 and (n := _ranks_for(width, cuts, ranks)):
+                matched, matches = fits.get(n, (0, 0))
+                fits[n] = matched + count, matches + count * others
+    return fits
+
+
+def _ranks_for(length: int, cuts: _Cuts, ranks: int) -> int | None:
+    """How many ranks make the axis this long. Their pieces are equal, but for a short last one."""
+    if not 0 < sum(cuts) < length or min(cuts) < max(cuts):
+        return ranks if length == sum(cuts) else None
+    needed = -(-length * ranks // sum(cuts))
+    return needed if -(-length * ranks // (needed * len(cuts))) == cuts[0] else None

@@ -4,6 +4,7 @@ import io
 import json
 import random
 import shutil
+from itertools import pairwise
 
 import pytest
 import torch
@@ -137,19 +138,43 @@ def test_a_layer_named_optimizer_stays_in_its_network(tmp_path):
     assert_equal_weights(loaded(tmp_path)["model"], weights)
 
 
-@pytest.mark.parametrize(("ranks", "left"), [(3, 3), (4, 4), (3, 2), (4, 3), (8, 4)])
-@pytest.mark.parametrize("widths", [(24, 96, 24), (16, 47, 5)])
-def test_a_lone_save_without_its_last_ranks_gives_no_short_tensors(trainer, ranks, left, widths):
-    whole = {f"{n}.weight": torch.rand(widths[n + 1], widths[n]) for n in (0, 1)}
+def write_rows(trainer, whole, ranks, left, holds=lambda rank, key: True):
+    """The files of the first `left` ranks. Those past `ranks` are replicas."""
     for rank in range(left):
-        starts = {key: rank * -(-len(each) // ranks) for key, each in whole.items()}
-        rows = {key: each[starts[key] :][: -(-len(each) // ranks)] for key, each in whole.items()}
-        info = json.dumps({key: {"saved_offsets": [starts[key], 0]} for key in whole})
+        sizes = {key: -(-len(each) // ranks) for key, each in whole.items() if holds(rank, key)}
+        starts = {key: rank % ranks * size for key, size in sizes.items()}
+        rows = {key: whole[key][starts[key] :][:size] for key, size in sizes.items()}
+        info = json.dumps({key: {"saved_offsets": [starts[key], 0]} for key in rows})
         name = f"shard-{rank + 1:05}-model-00001-of-00001.safetensors"
         trainer.write(name, save(rows, {"DCP_SHARDING_INFO": info}), after=1)
+
+
+def layers(*widths):
+    return {f"{n}.weight": torch.rand(b, a) for n, (a, b) in enumerate(pairwise(widths))}
+
+
+@pytest.mark.parametrize(("ranks", "left"), [(3, 3), (4, 4), (3, 2), (4, 3), (8, 4), (8, 2)])
+@pytest.mark.parametrize("widths", [(24, 96, 24), (16, 47, 5), (16, 32, 64, 3), (96, 48, 24, 1)])
+def test_a_lone_save_without_its_last_ranks_gives_no_short_tensors(trainer, ranks, left, widths):
+    write_rows(trainer, whole := layers(*widths), ranks, left)
     found = loaded(trainer.root)
     if left == ranks:
         assert_equal_weights(found["model"], whole)
     else:
         assert found["model"] is None
         assert f"with {ranks} ranks" in str(found["source"]["reasons"])
+
+
+def test_layers_that_fit_equally_well_with_more_ranks_are_not_joined(trainer):
+    write_rows(trainer, layers(16, 32, 8), 2, 2)
+    assert "with 4 ranks" in loaded(trainer.root)["source"]["reasons"].popitem()[1]
+
+
+@pytest.mark.parametrize("left", [3, 4])
+def test_replicas_that_share_the_writing_must_all_be_there(trainer, left):
+    whole = layers(8, 8, 8, 8)
+    write_rows(trainer, whole, 2, left, lambda rank, key: (rank > 1) == (key == "1.weight"))
+    if left == 4:
+        assert_equal_weights(loaded(trainer.root)["model"], whole)
+    else:
+        assert loaded(trainer.root)["model"] is None
