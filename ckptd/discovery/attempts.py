@@ -54,13 +54,13 @@ def place(
     shuffled = _shuffled(waiting)
     for record in waiting:
         ordinal += 1
-        late = _is_before(record, current[0])
-        if late and record.save.position and record.position <= highest:
+        if record.save.position and _is_before(record, current[0]):
             # It belongs to the attempt that was under way when it was written.
             begun = [r.attempt for r in known if r.save.mtime <= record.save.mtime]
-            oldest = min(r.attempt for r in known)
-            yield replace(record, attempt=max(begun, default=oldest), ordinal=ordinal)
-            continue
+            if begun or record.position <= highest:
+                oldest = min(r.attempt for r in known)
+                yield replace(record, attempt=max(begun, default=oldest), ordinal=ordinal)
+                continue
         if _restarts(record, current, top, shuffled):
             attempt = last_attempt = max(attempt, last_attempt) + 1
             current, top = [], record

@@ -182,6 +182,7 @@ def _is_a_new_experiment(namesakes: list[Record], before: dict[str, Record]) -> 
         # numbered file may have been written again by another rank, or by a run that diverged.
         at_once = first.save.mtime - top.save.mtime < BURST
         rewritten = first.path == top.path and (at_once or first.status == "nonfinite")
-        if rewritten or not top.save.position:
+        is_left_over = any(record.id in before for record in arrivals)
+        if rewritten or is_left_over or not top.save.position:
             return False
     return first.position <= top.position

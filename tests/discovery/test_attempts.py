@@ -9,7 +9,7 @@ import torch
 
 import ckptd
 from tests.running import ckptd as run
-from tests.trees import DAY, Trainer, cut_off, full, one_pass, step_names, weights
+from tests.trees import DAY, Trainer, adam, cut_off, full, one_pass, step_names, weights
 
 
 @pytest.mark.parametrize("offset", [0, -5])
@@ -189,3 +189,21 @@ def test_a_new_experiment_may_have_another_network(trainer):
     path.unlink()
     trainer.write("step_10.pt", {"model": weights("other"), "val_loss": 0.9})
     assert ckptd.best(trainer.root).step == 10
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_an_unfinished_save_from_before_a_restart_does_not_become_latest(trainer, is_watched):
+    def save(step, *members):
+        contents = {"model.pt": weights(), "optim.pt": adam(), "state.json": "{}"}
+        shutil.rmtree(trainer.root / f"step_{step}", ignore_errors=True)
+        trainer.save({f"step_{step}/{name}": contents[name] for name in members or contents})
+
+    save(1)
+    save(2)
+    save(3, "model.pt", "optim.pt")
+    trainer.watch()
+    save(1)
+    if is_watched:
+        trainer.watch()
+    save(2, "model.pt", "state.json")
+    assert trainer.latest() == "step_1"
