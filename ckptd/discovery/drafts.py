@@ -7,7 +7,7 @@ from msgspec import Struct
 from ckptd.discovery import words as table
 from ckptd.discovery.items import File, Item
 from ckptd.discovery.names import parse
-from ckptd.discovery.scan import MTIME
+from ckptd.discovery.scan import MTIME, Stamp
 from ckptd.discovery.streams import Position, Stream
 from ckptd.filesystem.paths import basename, relative
 
@@ -27,10 +27,15 @@ class Draft(Struct, gc=False):
     doubt: str | None = None
     additions: frozenset[str] = frozenset()  # Kinds of member that someone added later.
     holds: dict[str, int] = {}
+    logs: set[str] = set()  # The members that speak of it, but stay when it is pruned.
 
     @property
     def files(self) -> list[File]:
         return [member.file for member in self.members]
+
+    @property
+    def stamps(self) -> dict[str, Stamp]:
+        return {file.path: file.stamp for file in self.files if file.path not in self.logs}
 
     @property
     def is_several(self) -> bool:

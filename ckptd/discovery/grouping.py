@@ -75,6 +75,13 @@ class Strand:
             self.stream.template,
         )
 
+    def is_log_of(self, leader: "Strand") -> bool:
+        """Whether it is scores under a name of their own, as `metrics_epoch_3.json` is."""
+        if self.name.suffix not in table.STATE_SUFFIXES or not self.stream.fields:
+            return False
+        has_scores = any(file.outline.metrics for item in self.items for file in item.files)
+        return has_scores and not leader.words.issuperset(self.subject[0])
+
     def mtime(self, position: Position) -> float:
         return max(item.mtime for item in self.stream.items[position])
 
@@ -172,9 +179,9 @@ def _accompanies(strand: Strand, group: Group, *, named_alike: bool) -> bool:
 
 def _is_at_every_position(strand: Strand, leader: Strand) -> bool:
     """Or nearly: a crash between two writes must not cost every other save its sibling."""
-    have = strand.shared(leader) | (strand.stream.remembered & leader.stream.remembered)
+    have = strand.stream.positions & leader.stream.positions
     recent = sorted(leader.stream.items, key=leader.mtime)[-2:]
-    missing = (leader.stream.items.keys() | leader.stream.remembered) - have - {recent[-1]}
+    missing = leader.stream.positions - have - {recent[-1]}
     if not missing:
         return bool(have)
     return len(have) > len(missing) and (len(have) > 2 or not have.isdisjoint(recent))

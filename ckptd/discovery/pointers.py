@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ckptd.discovery import words as table
 from ckptd.discovery.items import File, counter
 from ckptd.discovery.names import parse
-from ckptd.discovery.scan import INODE, MTIME, Listing, stamps_in
+from ckptd.discovery.scan import INODE, MTIME, Listing, Stamp, stamps_in
 from ckptd.filesystem.paths import basename, join, parent, within
 from ckptd.findings import IS_BEST, Outline
 from ckptd.records import Pointer, Record, Save
@@ -49,16 +49,29 @@ def file_pointers(
     for path in {re.sub(r"[0-9.]+", "", path): path for path in in_time}.values():
         yield Pointer(IS_BEST, path, best=True, exact=True)
 
-    for path, outline in outlines.items():
-        if path in members:
-            continue
-        name = parse(basename(path))
+    speaking = (
+        path
+        for path, outline in outlines.items()
+        if path not in members and (outline.pointers or outline.kind == "text")
+    )
+    for path in _current(speaking, stamps):
+        name, outline = parse(basename(path)), outlines[path]
         for key, target in outline.pointers:
             if not target.isdecimal() or name.has(_POINTING):
                 yield Pointer(path, target, _says_best(key, name.text))
         if name.has(table.MARKER) and outline.kind == "text":
             counters = (count for count in (outline.step, outline.epoch) if count is not None)
             yield from (Pointer(path, str(count), _says_best(name.text)) for count in counters)
+
+
+def _current(paths: Iterable[str], stamps: Mapping[str, Stamp]) -> list[str]:
+    """Of the files that are written for each epoch, only the last says which is the best now."""
+    found = {}
+    for path in sorted(paths, key=lambda path: (stamps[path][MTIME], len(path), path)):
+        name = parse(basename(path))
+        masks = {i: "*" for i, n in enumerate(name.numbers) if n.kind in ("step", "epoch")}
+        found[parent(path), name.spelled({} if name.has(_POINTING) else masks)] = path
+    return sorted(found.values())
 
 
 def stated_in(files: Sequence[File], epoch: int | None) -> Iterator[tuple[str, str]]:

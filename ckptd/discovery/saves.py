@@ -111,6 +111,7 @@ def _scores_in_names(draft: Draft) -> dict[str, float]:
 def _drafts(group: Group) -> list[Draft]:
     drafts: dict[Position, list[Draft]] = defaultdict(list)
     for strand in group:
+        is_log = strand.is_log_of(group[0])
         for position, items in strand.stream.items.items():
             # Ranks are one save, but one position saved twice with different scores is two.
             by_name = defaultdict(list)
@@ -125,6 +126,7 @@ def _drafts(group: Group) -> list[Draft]:
                 else:
                     continue  # Notes and settings at a position with no checkpoint are left alone.
                 draft.items += alike
+                draft.logs.update(item.path for item in alike if is_log)
                 draft.members += [m for i in alike for m in members_of(i, strand.stream)]
     return [draft for position in sorted(drafts) for draft in drafts[position]]
 
@@ -177,8 +179,8 @@ def _saves(
             run=stream.directory,
             series=stream.template,
             network=series.network,
-            anchors=tuple(item.path for item in draft.items),
-            files={file.path: file.stamp for file in files},
+            anchors=tuple(item.path for item in draft.items if item.path not in draft.logs),
+            files=draft.stamps,
             original=_original(draft, stream.directory),
             mtime=draft.mtime,
             essential=_essential(draft),
@@ -189,7 +191,7 @@ def _saves(
             metrics=metrics,
             pointers=tuple(stated_in(files, named.get("epoch"))),
             numbers={k: v for file in reversed(files) for k, v in file.outline.numbers.items()},
-            digest=files[0].outline.digest if len(files) == 1 else None,
+            digest=files[0].outline.digest if len(draft.stamps) == 1 else None,
             fault=draft.fault,
             doubt=series.numbering.doubt or series.doubt or draft.doubt,
             ties=tuple(sorted(ties.get((leader, draft.position), ()))),

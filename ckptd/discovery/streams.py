@@ -43,6 +43,10 @@ class Stream(Struct):
         else:
             self.items.setdefault(position, []).append(item)
 
+    @property
+    def positions(self) -> set[Position]:
+        return self.items.keys() | self.remembered
+
     def all_items(self) -> list[Item]:
         return [item for items in self.items.values() for item in items]
 

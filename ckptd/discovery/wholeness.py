@@ -36,7 +36,7 @@ def judge(drafts: Sequence[Draft], past: Past, statements: Statements) -> None:
     """Set each draft's additions, holdings, fault and doubt."""
 
     def is_accepted(draft: Draft) -> bool:
-        return sizes_of({file.path: file.stamp for file in draft.files}) in past.accepted
+        return sizes_of(draft.stamps) in past.accepted
 
     _find_additions(drafts)
     whole: list[Draft] = []

@@ -420,3 +420,23 @@ def test_shards_with_the_same_keys_are_one_save(trainer, count, rewritten):
     trainer.save({name: full(epoch=2) for name in names[rewritten]})
     assert trainer.watch(keep_last=1) == set(names)
     assert [len(each.files) for each in ckptd.checkpoints(trainer.root)] == [count]
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_a_file_of_scores_for_each_epoch_ranks_its_save_and_outlasts_it(trainer, is_watched):
+    losses = (0.9, 0.7, 0.2, 0.4, 0.5, 0.6, 0.65)
+    for epoch, loss in enumerate(losses):
+        scores = {"epoch": epoch, "validation_loss": loss, "best_epoch": min(epoch, 2)}
+        trainer.save(
+            {
+                f"metrics_epoch_{epoch}.json": json.dumps(scores),
+                f"model_state_epoch_{epoch}.th": weights(),
+                f"training_state_epoch_{epoch}.th": {"optimizer": adam()},
+            }
+        )
+        if is_watched:
+            trainer.watch(keep_last=1)
+    logs = {f"metrics_epoch_{epoch}.json" for epoch in range(len(losses))}
+    saves = {f"{part}_state_epoch_{n}.th" for part in ("model", "training") for n in (2, 6)}
+    assert trainer.watch(keep_last=1) == trainer.watch(keep_last=1) == logs | saves
+    assert ckptd.best(trainer.root).metrics["validation_loss"] == 0.2
