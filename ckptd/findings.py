@@ -69,7 +69,7 @@ class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
     `listed` are the settings for which a config file has a list of whole numbers.
 
     `monitors` are what the trainer chooses its best by, and `is_final` is its word on whether
-    training has ended.
+    training has ended. Text `is_log` if it is prose or a history, and not a set of named values.
 
     `digest` is the content digest that a check of this file alone would find, where the headers
     give it. `own` marks a normalized file or an export that ckptd wrote.
@@ -94,6 +94,7 @@ class Outline(Struct, frozen=True, kw_only=True, omit_defaults=True):
     monitors: tuple[Monitor, ...] = ()
     is_final: bool | None = None
     has_histories: bool = False
+    is_log: bool = False
     config: str = ""
     tuned: str = ""
     settings: tuple[tuple[str, int], ...] = ()

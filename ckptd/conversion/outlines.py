@@ -56,7 +56,8 @@ def outline_of(path: str, document: Document, model_key: str | None, *, alone: b
         facts["pointers"] = tuple(dict.fromkeys(facts["pointers"] + noted))
         is_sweep = is_config or bool(tokens(os.path.basename(path)) & words.SWEEP)
         lists = listed(document.structure or b"") if is_sweep else {}
-        return Outline(kind="text", listed=lists, **facts)
+        is_log = facts["has_histories"] or not _is_state(document.content)
+        return Outline(kind="text", listed=lists, is_log=is_log, **facts)
     parts = parts_of({os.path.basename(path): document.content}, model_key)
     by_name = {} if alone else _shapes(parts)
     shapes = sorted(by_name.items())
@@ -76,6 +77,13 @@ def outline_of(path: str, document: Document, model_key: str | None, *, alone: b
         own="normalized" if is_copy else "export" if document.exported else None,
         **facts,
     )
+
+
+def _is_state(content: Any) -> bool:
+    """Named values or one number. A log's lines, such as `epoch 1: 0.5`, parse as fields too."""
+    if isinstance(content, dict):
+        return not any(key.rpartition(" ")[2].isdecimal() for key in islice(content, _MOST_FACTS))
+    return isinstance(content, str) and not isinstance(texts.scalar(content), str)
 
 
 def _settings(path: str, content: Any, document: Document) -> dict[str, Any]:

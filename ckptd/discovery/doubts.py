@@ -11,7 +11,12 @@ from ckptd.discovery.drafts import Draft
 from ckptd.discovery.grouping import Strand
 from ckptd.discovery.items import counter
 from ckptd.discovery.names import parse
-from ckptd.discovery.positions import counters_overrule, numbered, why_separate_runs
+from ckptd.discovery.positions import (
+    counters_overrule,
+    may_rise_by_chance,
+    numbered,
+    why_separate_runs,
+)
 from ckptd.discovery.scopes import is_labelled
 
 _KNOWN_LABELS = (table.GENERIC | table.NETWORK_ROLE | table.AVERAGED | {""}) - {"q"}
@@ -32,7 +37,10 @@ def numbering(leader: Strand, whole: Sequence[Draft], counted: Container[str]) -
         return Numbering()
     saves = [numbered(d.position, d.items[0], d.files, d.mtime) for d in whole]
     by_counter = any(save.item.path in counted for save in saves) or counters_overrule(saves)
-    if not (cause := why_separate_runs(saves)):
+    cause = why_separate_runs(saves)
+    if not cause and may_rise_by_chance(saves, len(stream.remembered)):
+        cause = "too few saves show yet that the counters inside follow the names"
+    if not cause:
         return Numbering(None, by_counter)
     is_stuck = len({save.counts for save in saves}) == 1 and any(saves[0].counts)
     return Numbering(
@@ -90,7 +98,7 @@ def _no_positions(leader: Strand, whole: Sequence[Draft]) -> str | None:
 def _no_counter(leader: Strand, whole: Sequence[Draft], rising: bool | None) -> str | None:
     """For a bare number that nothing inside agrees with."""
     stream, name = leader.stream, leader.name
-    numbers = sorted({position[-1] for position in {*stream.items, *stream.remembered}})
+    numbers = sorted({position[-1] for position in stream.positions})
     is_known = stream.label in _KNOWN_LABELS and not name.has(table.MARKER)
     if stream.label in table.COUNT - _KNOWN_LABELS:
         return (

@@ -10,19 +10,23 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ckptd.discovery import words as table
-from ckptd.discovery.counters import advances_with, could_be_epochs
+from ckptd.discovery.counters import advances_with, could_be_epochs, counts_like
 from ckptd.discovery.ignored import LOGS
 from ckptd.discovery.items import File, Item, counter
-from ckptd.discovery.names import Name, parse
-from ckptd.discovery.scan import BURST
+from ckptd.discovery.names import Kind, Name, parse
+from ckptd.discovery.scan import BURST, SIZE
+from ckptd.filesystem.paths import basename
 
 # What a running job keeps in its own directory, and a save does not write.
 _SIGNS_OF_A_RUN = frozenset({LOGS, "*.log", "*.out", "*.err", "*.wandb", ".hydra"})
+_WRITTEN_BY_A_SAVE = table.FINISHED | table.MARKER | (table.RESULT - table.HOLDS_RUNS)
 _FIELDS = ("epoch", "step")
 _ONE_RUN = "one run"
 _UNEVEN = 2
 # A run that is worth keeping has taken more steps than this.
 _FEWEST_UPDATES = 10
+# The counters of fewer saves than this may rise by chance.
+_ENOUGH_SAVES = 5
 
 
 class Numbered(NamedTuple):
@@ -47,10 +51,10 @@ def has_logs(directory: Item) -> bool:
 
 def why_separate_runs(saves: Iterable[Numbered]) -> str | None:
     """What shows that these are the results of several runs, and not one run's saves."""
-    row = sorted({save.numbers: save for save in saves}.values(), key=lambda save: save.numbers)
+    row = _row(saves)
     if len(row) < 2:
         return None
-    if 2 * sum(has_logs(save.item) for save in row) > len(row):
+    if 2 * sum(has_logs(save.item) for save in row) > len(row) or _have_logs_by_content(row):
         return "each has its own logs"
     if len({save.counts for save in row}) == 1 and any(row[0].counts):
         row = [row[0], row[-1]]  # Neighbours could share an epoch where these two cannot.
@@ -66,6 +70,55 @@ def why_separate_runs(saves: Iterable[Numbered]) -> str | None:
     for_one_run = votes.pop(_ONE_RUN, 0)
     del votes[None]
     return votes.most_common(1)[0][0] if votes and votes.total() >= for_one_run else None
+
+
+def may_rise_by_chance(saves: Iterable[Numbered], departed: int) -> bool:
+    """Whether there are too few saves to tell a series from runs that stopped later and later.
+
+    `departed` is the number of the series' saves that have been pruned or deleted.
+    """
+    row = _row(saves)
+    pairs = [pair for pair in pairwise(row) if _counted(*pair)]
+    if not pairs or len(row) + departed >= _ENOUGH_SAVES:
+        return False
+    numbers = [save.numbers[-1] for save in row]
+    if any(counts_like(numbers, counts) for counts in zip(*(s.counts for s in row), strict=True)):
+        return False
+    if (departed or _labels(row[0])) and all(_moves_along(*pair) for pair in pairs):
+        return False
+    return all(_rates(*one) != _rates(*other) for one, other in pairwise(pairs))
+
+
+def _row(saves: Iterable[Numbered]) -> list[Numbered]:
+    return sorted({save.numbers: save for save in saves}.values(), key=lambda save: save.numbers)
+
+
+def _labels(save: Numbered) -> set[Kind]:
+    """The counters that its name says it has."""
+    return {number.kind for number in save.item.name.numbers}.intersection(_FIELDS)
+
+
+def _updates(save: Numbered) -> int:
+    return max((file.outline.updates or 0 for file in save.files), default=0)
+
+
+def _have_logs_by_content(row: list[Numbered]) -> bool:
+    """Whether most hold text that reads like a log, where no counter and no config says more."""
+    logs = [[file for file in save.files if _may_be_a_log(file)] for save in row]
+    if 2 * sum(map(bool, logs)) <= len(row) or _updates(row[0]) < _updates(row[-1]):
+        return False
+    if any(any(save.counts) or any(file.outline.config for file in save.files) for save in row):
+        return False
+    if not row[0].item.is_directory and "epoch" in _labels(row[0]):
+        return False  # Each epoch's own losses.
+    # A trainer may put its history so far into each save.
+    sizes = [sum(f.stamp[SIZE] for f in found if f.path.endswith(".json")) for found in logs]
+    pairs = zip(pairwise(row), pairwise(sizes), strict=True)
+    return not all(size[0] < size[1] and _keeps_up(*saves, *size) for saves, size in pairs)
+
+
+def _may_be_a_log(file: File) -> bool:
+    return file.outline.is_log and not parse(basename(file.path)).has(_WRITTEN_BY_A_SAVE)
 
 
 def _rates(a: Numbered, b: Numbered) -> tuple[float, ...]:
@@ -116,9 +169,8 @@ def _vote(a: Numbered, b: Numbered, is_steady: bool, is_only_pair: bool) -> str 
 
 def _vote_by_updates(a: Numbered, b: Numbered) -> str | None:
     """For a bare number and no counter. Adam counts its steps, though the trainer saves none."""
-    first, second = (max((f.outline.updates or 0 for f in s.files), default=0) for s in (a, b))
-    is_labelled = any(number.kind in _FIELDS for number in a.item.name.numbers)
-    if is_labelled or min(first, second) < _FEWEST_UPDATES:
+    first, second = _updates(a), _updates(b)
+    if _labels(a) or min(first, second) < _FEWEST_UPDATES:
         return None
     if second <= first:
         return "their optimizers' step counts do not rise"
@@ -128,7 +180,7 @@ def _vote_by_updates(a: Numbered, b: Numbered) -> str | None:
 def _rise_is_enough(a: Numbered, b: Numbered, is_only_pair: bool) -> bool:
     """An uneven rise may be chance, as when runs stop early at epochs 38, 41 and 45."""
     counted = _counted(a, b)
-    if labelled := {number.kind for number in a.item.name.numbers}.intersection(_FIELDS):
+    if labelled := _labels(a):
         return labelled.isdisjoint(counted)  # Else the name claims to be that very counter.
     return not is_only_pair and any(_keeps_up(a, b, *counts) for counts in counted.values())
 

@@ -21,6 +21,8 @@ from ckptd.findings import OUTLINE_VERSION, Outline
 from ckptd.records import Pointer, Problem, Record, Save
 from ckptd.store import codec
 
+_BLANK = Outline(kind="text"), Outline(kind="text", is_log=True)
+
 
 class _Known(NamedTuple):
     stamp: Stamp
@@ -32,7 +34,7 @@ class _Known(NamedTuple):
 def sources_of(outlines: Iterable[tuple[str, Outline]]) -> Iterator[str]:
     """What the catalog gives away: a file's content, or only its name in its directory."""
     for path, outline in outlines:
-        is_blank = outline == Outline(kind="text") or outline.kind in ("foreign", "unreadable")
+        is_blank = outline in _BLANK or outline.kind in ("foreign", "unreadable")
         yield parent(path) if is_blank else path
 
 

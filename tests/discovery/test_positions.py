@@ -292,3 +292,66 @@ def test_bare_numbers_at_a_steady_pace_are_steps_if_they_start_low(trainer, star
     for number in (0, 200143, 400212, 600298, 800377):
         trainer.write(f"{start + number}/agent.th", weights())
     assert len(trainer.watch(keep_last=1)) == left
+
+
+@pytest.mark.parametrize("name", ["lr_step_{}", "iter_{}", "checkpoint_{}"])
+@pytest.mark.parametrize(
+    ("log", "text"),
+    [
+        ("output.txt", "loading\nloss 0.5\nloss 0.4\n"),
+        ("output.txt", "epoch 1: 0.5\nepoch 2: 0.4\n"),
+        ("cmd.txt", "python train.py --fast"),
+        ("train_log.json", json.dumps([{"loss": 0.5}, {"loss": 0.4}])),
+        ("curve.json", json.dumps({"loss": [0.5, 0.4]})),
+        ("screen", '{"loss": 0.5}\n{"loss": 0.4}\n'),
+    ],
+)
+def test_a_log_of_any_name_shows_a_sweep_of_bare_weights(trainer, name, log, text):
+    for count, folder in enumerate(map(name.format, SETTINGS[:3]), 1):
+        trainer.save({f"{folder}/{log}": text, f"{folder}/model.pt": weights()})
+        assert len(trainer.watch(keep_last=1)) == 2 * count
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        lambda n: {"merges.txt": "a b\nc d\n", "config.json": '{"width": 4}'},
+        lambda n: {"cmd.txt": "python train.py", "state.json": json.dumps({"epoch": n})},
+        lambda n: {"history.json": json.dumps([{"loss": 0.5}] * n)},
+        lambda n: {"samples.txt": "once upon\na time", "epoch.txt": str(n), "_SUCCESS": "done"},
+    ],
+)
+def test_text_that_a_save_writes_shows_no_sweep(trainer, others):
+    for epoch in INDICES:
+        files = {"model.pt": weights()} | others(epoch)
+        trainer.save({f"epoch_{epoch}/{name}": content for name, content in files.items()})
+        assert len(trainer.watch(keep_last=1)) == len(files)
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "epochs"),
+    [
+        ("checkpoint_{}.pt", INDICES, (20, 31, 45, 28)),
+        ("checkpoint_{}.pt", INDICES, (38, 39, 45, 43)),
+        ("checkpoint-{}/model.pt", INDICES, (20, 40, 52, 70)),
+        ("lr_step_{}.pt", SETTINGS, (38, 41, 45, 43)),
+        ("lr_step_{}/model.pt", SETTINGS, (38, 41, 45, 47)),
+    ],
+)
+def test_a_few_epochs_that_happen_to_rise_prove_no_series(trainer, name, numbers, epochs):
+    for count, (number, epoch) in enumerate(zip(numbers, epochs, strict=True), 1):
+        trainer.write(name.format(number), full(epoch=epoch))
+        assert len(trainer.watch(keep_last=1)) == count
+
+
+@pytest.mark.parametrize(
+    ("steps", "left"),
+    [
+        ((1000, 2000, 3000, 4000), [1, 2, 1, 1]),
+        ((700, 2000, 2600, 4400, 5300), [1, 2, 3, 4, 1]),
+    ],
+)
+def test_a_counter_that_goes_on_rising_proves_a_series(trainer, steps, left):
+    for number, step in enumerate(steps, 1):
+        trainer.write(f"checkpoint_{number}.pt", full(step=step))
+        assert len(trainer.watch(keep_last=1, trash_for=0)) == left[number - 1]
