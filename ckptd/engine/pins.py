@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ckptd.engine.copies import copy_on_demand
 from ckptd.engine.run import Run
-from ckptd.records import Record
+from ckptd.records import WHOLE, Record
 from ckptd.store import pin_marks
 
 
@@ -16,7 +16,7 @@ def pin(run: Run, record: Record) -> None:
     run.put(record := replace(record, pinned=True))
     run.publish()
     # Once its name is overwritten, this version exists only as its copy.
-    if not record.save.position and not record.save.fault:
+    if not record.save.position and record.status in WHOLE:
         copy_on_demand(run, record)
 
 

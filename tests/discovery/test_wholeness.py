@@ -11,6 +11,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save as safetensors
 
 import ckptd
+from ckptd.commands.pins import pin
 from ckptd.engine.readers import Reader
 from tests.running import SHARED, needs_shared
 from tests.running import ckptd as run
@@ -232,6 +233,7 @@ def test_shards_newer_than_their_metadata_fall_back_to_the_stored_version(traine
     trainer.watch()
     trainer.write(f"{name}/__0_0.distcp", shard, after=seconds)
     trainer.watch()
+    pin(trainer.root / name)  # Reading it in full must not make it good.
     model = ckptd.load(trainer.root)["model"]
     assert model["body.weight"].mean() == model["head.weight"].mean() == 1
 
