@@ -184,7 +184,7 @@ def _earlier_twins(run: Run, gone: Sequence[Record]) -> list[Record]:
         and (new := newest.get((old.save.anchors, old.digest), old)).id != old.id
         and new.trashed
         and new.trashed.term >= old.trashed.term
-        and run.trash.contents(old) == run.trash.contents(new)
+        and run.trash.has_twice(old, new)
     ]
 
 

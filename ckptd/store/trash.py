@@ -3,6 +3,7 @@
 The manifest is written before any file moves, so that a move cut short can be finished.
 """
 
+import filecmp
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -46,11 +47,11 @@ class Trash:
     def anchors_of(self, record: Record) -> list[str]:
         return [a for a in record.save.anchors if os.path.lexists(self.path_of(record, a))]
 
-    def contents(self, record: Record) -> dict[Path, tuple[int, int]]:
-        """The size and mtime of each file that the trash has of a save."""
-        folder = self.folder(record)
-        found = ((path, path.lstat()) for path in folder.rglob("*") if not path.is_dir())
-        return {path.relative_to(folder): (s.st_size, s.st_mtime_ns) for path, s in found}
+    def has_twice(self, one: Record, other: Record) -> bool:
+        """Whether two entries have the same files. Those of one size and mtime are not read."""
+        folders = self.folder(one), self.folder(other)
+        names = {str(p.relative_to(f)) for f in folders for p in f.rglob("*") if not p.is_dir()}
+        return len(filecmp.cmpfiles(*folders, names)[0]) == len(names)
 
     def prepare(self, record: Record) -> None:
         """All the writes that a move needs beforehand."""

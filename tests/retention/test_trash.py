@@ -114,6 +114,14 @@ def test_a_slow_copy_is_told_from_a_trainer_by_when_each_file_begins(trainer, tr
     assert in_trash(trainer)[-4:] == [2, 3, 4, 5]
 
 
+def test_a_repeated_copy_with_new_times_is_in_the_trash_once(trainer):
+    content = trainer.steps(1, 2, 3)[0].read_bytes()
+    for turn in range(3):
+        assert trainer.watch(keep_last=2) == step_names(2, 3)
+        trainer.write("step_1.pt", content, at=trainer.now - DAY + turn)
+    assert in_trash(trainer) == [1]
+
+
 def test_a_repeated_copy_is_in_the_trash_once(trainer, tmp_path):
     old = Trainer(tmp_path / "old")
     old.steps(1, 2, 3, 4)
