@@ -14,7 +14,7 @@ from ckptd.cli.output import json_option, show_json
 from ckptd.commands.access import as_one_save
 from ckptd.commands.latest import Question, answer
 from ckptd.commands.sources import run_of
-from ckptd.config.layers import settings_from
+from ckptd.config.settings import Settings
 from ckptd.errors import EvaluatorError, NothingSaved, UsageError
 from ckptd.evaluation.trial import evaluate_once
 from ckptd.filesystem import durable
@@ -48,7 +48,7 @@ def evaluate_command(path: Path, given: dict[str, Any], images: Path | None, as_
     Example:
       ckptd evaluate runs/vae/weights_3.pth --eval eval.py
     """
-    settings = settings_from(given)
+    settings = Settings(**given)
     if not settings.evaluates:
         raise UsageError("name an evaluator with --eval FILE.py or --eval-command COMMAND")
     request = api.resolve(path)

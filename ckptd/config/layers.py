@@ -18,11 +18,6 @@ from ckptd.text import printable
 log = logging.getLogger("ckptd")
 
 
-def settings_from(values: Mapping[str, Any]) -> Settings:
-    """Settings from parsed values by field name, such as a command's `given`."""
-    return Settings(**values)
-
-
 def roots(
     directories: Sequence[Path], config: Path | None, given: dict[str, Any]
 ) -> dict[Path, Settings]:
@@ -43,7 +38,7 @@ def roots(
         defaults = found.defaults
         if not config and root not in found.roots:
             defaults = _without_keep_rules(defaults, root, file)
-        settings[root] = settings_from(layered(defaults, found.roots.get(root, {}), given))
+        settings[root] = Settings(**layered(defaults, found.roots.get(root, {}), given))
     if problem := _mirror_clash(settings):
         raise UsageError(problem) if "mirror" in given else ConfigError(f"{file}: {problem}")
     return settings
@@ -78,7 +73,7 @@ def _without_keep_rules(defaults: dict[str, Any], root: Path, file: Path) -> dic
     harmless = {
         key: value
         for key, value in defaults.items()
-        if not settings_from({key: value}).changes_files and not key.startswith("mirror")
+        if not Settings(**{key: value}).changes_files and not key.startswith("mirror")
     }
     if harmless != defaults:
         notice = f"{file} does not list {root}, so its keep rules and mirror do not apply there"

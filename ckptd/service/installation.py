@@ -34,7 +34,7 @@ def add_roots(directories: Sequence[Path], given: Mapping[str, Any]) -> Path:
         )
     added = {Path(os.path.realpath(directory)): _anchored(given) for directory in directories}
     for root, values in added.items():
-        _check(root, config.settings_from(values))
+        _check(root, Settings(**values))
     roots = (config_file.read(file).roots if file.exists() else {}) | added
     if overlap := config.overlap(roots):
         raise UsageError(overlap)
