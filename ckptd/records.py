@@ -28,6 +28,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     a name without one. `fault` is a flaw that shows without a full read: its kind and its cause.
     `doubt` is a reason never to prune it, and `ties` are other saves' anchors that it goes with.
     A `resumable` save is whole and holds training state as well as weights.
+    One file has a `digest`, and several have a `fingerprint`, where the headers show the content.
     `by_counter` says that the step or epoch inside orders it, and not the `position` in its name.
     `stamped` is its files' own time where that lay in the future, and so is not its `mtime`.
     `holds` counts its files by what is in them, and `amount` measures an overwritten name's
@@ -52,6 +53,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     numbers: dict[str, float] = {}
     pointers: tuple[tuple[str, str], ...] = ()
     digest: str | None = None
+    fingerprint: str | None = None
     fault: tuple[str, str] | None = None
     doubt: str | None = field(default=None, name="hold")
     ties: tuple[str, ...] = ()

@@ -102,12 +102,15 @@ def _belongs(entry: Entry, training: Entry) -> bool:
 
 
 def _is_set_aside(entry: Entry, training: Entry) -> bool:
-    """Whether it is a copy of one of that training's earlier saves, in a directory below it."""
-    run = entry["checkpoint"]["run"]
-    if not entry["digest"] or run == training["checkpoint"]["run"] or _is_twin(entry, training):
+    """Whether it is a copy of one of that training's earlier saves, in another directory.
+
+    A whole series of the same content elsewhere is rather a repeat with the same seed.
+    """
+    run, content = entry["checkpoint"]["run"], entry.get("content")
+    if not content or run == training["checkpoint"]["run"] or _is_twin(entry, training):
         return False
-    earlier = tuple(training.get("earlier", "").split()) if within(run, training["home"]) else ()
-    return bool(entry["digest"].startswith(earlier))
+    is_apart = entry.get("earlier") and not within(run, training["home"])
+    return not is_apart and bool(content.startswith(tuple(training.get("earlier", "").split())))
 
 
 def _gives_way(entry: Entry, training: Entry) -> bool:

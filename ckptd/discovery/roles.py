@@ -1,8 +1,11 @@
 """Saves that are not simply the training's own progress: averages, exports, copies and the like."""
 
+import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from ckptd.discovery import words as table
 from ckptd.discovery.drafts import Draft
@@ -20,7 +23,6 @@ _BY_NAME: tuple[tuple[frozenset[str], Role], ...] = (
     (table.BEST | table.AVERAGED, "variant"),
 )
 _FOLDER_WORDS = table.GENERIC | table.MARKER | table.AVERAGE | table.EXPORT | table.EXPORT_FOLDER
-_Content = tuple[str | int, ...]
 
 
 def role_of(leader: Strand) -> Role | None:
@@ -53,37 +55,32 @@ def home_of(directory: str) -> str:
     return directory
 
 
-class Twins:
-    """When each content was first written, whatever file it has since been copied to."""
-
-    def __init__(self, drafts: Iterable[tuple[Strand, Draft]], known: Sequence[Save]) -> None:
-        self._written: dict[_Content, dict[tuple[str, str], float]] = defaultdict(dict)
-        for leader, draft in drafts:
-            self._note(
-                _content(draft), leader.stream.directory, leader.stream.template, draft.mtime
-            )
-        for save in known:
-            self._note((save.digest,) if save.digest else (), save.run, save.series, save.mtime)
-        # The twin may have been pruned and forgotten.
-        self._found = {(s.anchors[0], s.mtime): s.first_written for s in known if s.first_written}
-
-    def _note(self, content: _Content, run: str, series: str, time: float) -> None:
-        if content:
-            times = self._written[content]
-            times[run, series] = min(time, times.get((run, series), time))
-
-    def first_written(self, leader: Strand, draft: Draft) -> float | None:
-        """None unless another series had the same content earlier."""
-        own = leader.stream.directory, leader.stream.template
-        others = self._written.get(_content(draft), {})
-        times = [time for series, time in others.items() if series != own and time < draft.mtime]
-        return min(times, default=self._found.get((draft.items[0].path, draft.mtime)))
+def with_first_written(saves: Sequence[Save], known: Sequence[Save]) -> Iterator[Save]:
+    """Give each save the time at which another series had the same content, if that is earlier."""
+    written: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
+    for save in (*saves, *known):
+        if content := _content(save):
+            times, series = written[content], (save.run, save.series)
+            times[series] = min(save.mtime, times.get(series, save.mtime))
+    # The twin may have been pruned and forgotten.
+    found = {(s.anchors[0], s.mtime): s.first_written for s in known if s.first_written}
+    for save in saves:
+        twins = written.get(_content(save), {}).items()
+        earlier = [t for series, t in twins if series != (save.run, save.series) and t < save.mtime]
+        first = min(earlier, default=found.get((save.anchors[0], save.mtime)))
+        yield replace(save, first_written=first) if first else save
 
 
-def _content(draft: Draft) -> _Content:
-    """Empty if the headers cannot tell. Safetensors have no digest, but an optimizer vouches."""
+def _content(save: Save) -> str:
+    return "" if save.fault else save.fingerprint or save.digest or ""
+
+
+def fingerprint(draft: Draft) -> str | None:
+    """None if the headers cannot tell. Safetensors have no digest, but an optimizer vouches."""
     files = draft.own
     vouched = any(file.outline.digest and file.outline.optimizer for file in files)
     if draft.fault or not (vouched or all(file.outline.digest for file in files)):
-        return ()
-    return tuple(file.outline.digest or file.stamp[SIZE] for file in files)
+        return None
+    parts = [file.outline.digest or str(file.stamp[SIZE]) for file in files]
+    # One file with a config beside it is the twin of that file alone.
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:32] if parts[1:] else parts[0]

@@ -15,7 +15,7 @@ from ckptd.discovery.grouping import Group, Strand, groups_of, tied
 from ckptd.discovery.items import Item, counter
 from ckptd.discovery.names import parse
 from ckptd.discovery.pointers import stated_in
-from ckptd.discovery.roles import Twins, role_of
+from ckptd.discovery.roles import fingerprint, role_of, with_first_written
 from ckptd.discovery.scan import SIZE, Listing
 from ckptd.discovery.streams import Position, streams_of
 from ckptd.discovery.trackers import Statements
@@ -61,17 +61,16 @@ def discover(
         for group, past in zip(groups, pasts, strict=True)
         for each in _series_of(group, past, statements, counted)
     ]
-    twins = Twins(((each.leader, draft) for each in series for draft in each.drafts), known)
     # One of several series that are saved together may have the evidence for all.
     certain = {each.leader for each in series if not each.doubt}
     saves = [
         save
         for each in series
         for save in _saves(
-            each._replace(doubt=None) if namesakes[each.leader] & certain else each, ties, twins
+            each._replace(doubt=None) if namesakes[each.leader] & certain else each, ties
         )
     ]
-    return _still_tied(saves, known)
+    return _still_tied(list(with_first_written(saves, known)), known)
 
 
 def _pasts(groups: list[Group], known: Sequence[Save], left: set[str]) -> Iterator[Past]:
@@ -161,9 +160,7 @@ def _series_of(
         )
 
 
-def _saves(
-    series: _Series, ties: Mapping[tuple[Strand, Position], list[str]], twins: Twins
-) -> Iterator[Save]:
+def _saves(series: _Series, ties: Mapping[tuple[Strand, Position], list[str]]) -> Iterator[Save]:
     leader, stream = series.leader, series.leader.stream
     role = role_of(leader)
     steps = [counter(draft.files, "step") for draft in series.drafts if not draft.fault]
@@ -192,6 +189,7 @@ def _saves(
             pointers=tuple(stated_in(files, named.get("epoch"))),
             numbers={k: v for file in reversed(files) for k, v in file.outline.numbers.items()},
             digest=files[0].outline.digest if len(draft.stamps) == 1 else None,
+            fingerprint=fingerprint(draft) if len(draft.stamps) > 1 else None,
             fault=draft.fault,
             doubt=series.numbering.doubt or series.doubt or draft.doubt,
             ties=tuple(sorted(ties.get((leader, draft.position), ()))),
@@ -199,7 +197,6 @@ def _saves(
             resumable=not draft.fault and draft.has_optimizer,
             holds=draft.holds,
             amount=None if draft.position else amount_in(draft.own),
-            first_written=twins.first_written(leader, draft),
             tuned=next((file.outline.tuned for file in files if file.outline.tuned), ""),
         )
 

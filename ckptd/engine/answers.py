@@ -64,6 +64,12 @@ def _candidate(record: Record) -> bool:
     return record.is_good or (record.status == "unchecked" and record.place == "present")
 
 
+def _zeroed(records: Sequence[Record]) -> set[str]:
+    """Saves of nothing but zeros, as after a power cut, whose run has others of that network."""
+    real = {(r.save.run, r.save.network) for r in records if r.norm != 0 and _candidate(r)}
+    return {r.id for r in records if r.norm == 0 and (r.save.run, r.save.network) in real}
+
+
 def answers_of(
     scope: str,
     records: Sequence[Record],
@@ -87,6 +93,7 @@ def answers_of(
             "first_sight": record.first_sight,
             "network": record.save.network,
             "digest": record.digest or record.save.digest,
+            "content": _content(record),
             "in_place": record.place == "present",
             "copy_size": record.copy.size if record.copy else None,
             "copy_is_current": bool(record.copy and record.copy.version >= COPY_VERSION),
@@ -99,6 +106,7 @@ def answers_of(
         if problem.kind == "problem" or problem.is_unread
     ]
     living = homes(record for record in records if record.place == "present")
+    zeroed = _zeroed(records)
     for (run, name, _), series in by_series(records).items():
         answer: dict[str, Any] = {"run": run, "series": name}
         present = [record for record in series if record.place == "present"]
@@ -107,7 +115,10 @@ def answers_of(
             answer["broken"] = f"{present[-1].path} is {present[-1].status}: {present[-1].problem}"
         elif present and is_undone(present[-1], rollbacks):
             answer["broken"] = f"{present[-1].path} is later than the save that was rolled back to"
-        if good := [r for r in series if _candidate(r) and not is_undone(r, rollbacks)]:
+        elif present and present[-1].id in zeroed:
+            answer["broken"] = f"the weights of {present[-1].path} are all zero"
+        candidates = (r for r in series if _candidate(r) and r.id not in zeroed)
+        if good := [r for r in candidates if not is_undone(r, rollbacks)]:
             answer |= {key: entry(record) for key, record in _newest(good).items()}
             answer["latest"]["earlier"] = _digests(series, good[-1])
             if any(record.place != "present" for record in _newest(good).values()):
@@ -123,9 +134,14 @@ def answers_of(
     return answers
 
 
+def _content(record: Record) -> str | None:
+    """What the headers give comes first, since an earlier save may not have been checked."""
+    return record.save.fingerprint or record.save.digest or record.digest
+
+
 def _digests(series: list[Record], latest: Record) -> str:
     """Of the saves before the latest, by which a copy of one in another scope is known."""
-    found = (r.digest or r.save.digest for r in series if r.order < latest.order)
+    found = (_content(record) for record in series if record.order < latest.order)
     return " ".join([digest[:_SHORT_DIGEST] for digest in found if digest][-_MOST_DIGESTS:])
 
 

@@ -58,4 +58,21 @@ def test_weights_of_nothing_but_zeros_displace_no_real_ones(trainer):
     zeros = {name: torch.zeros_like(tensor) for name, tensor in weights().items()}
     for step in (3, 4):
         trainer.write(f"step_{step}.pt", full(step=step, model=zeros))
+    assert trainer.latest() == "step_2.pt"
     assert trainer.watch(keep_last=1) == step_names(2, 4)
+    assert ckptd.load(trainer.root)["step"] == ckptd.latest(trainer.root, original=True).step == 2
+
+
+@pytest.mark.parametrize("folder", ["vae/good_ones", "good_ones"])
+def test_a_copied_save_of_several_files_is_known_though_nothing_was_checked(trainer, folder):
+    for step in (1, 2, 3):
+        trainer.save({f"vae/model_{step}.pt": weights(), f"vae/optim_{step}.pt": adam()})
+    copied = trainer.root.glob("vae/*_1.pt")
+    trainer.save({f"{folder}/{path.name}": path.read_bytes() for path in copied})
+    assert ckptd.latest(trainer.root).epoch == ckptd.latest(trainer.root, original=True).epoch == 3
+
+
+def test_a_repeat_with_the_same_seed_is_a_run_of_its_own(trainer):
+    for path in trainer.steps(1, 2, 3, name="first/step_{}.pt")[:2]:
+        trainer.write(f"second/{path.name}", path.read_bytes())
+    assert trainer.latest() == "second/step_2.pt"
