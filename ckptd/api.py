@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ckptd.checkpoint import Checkpoint
+from ckptd.conversion import collector
 from ckptd.errors import NoCheckpoint, UsageError
 from ckptd.run_row import RunRow
 
@@ -87,7 +88,8 @@ def load(source: Source, map_location: "MapLocation" = "cpu") -> dict[str, Any]:
     """The normalized dict of a checkpoint, a file, or a directory's latest. No code in it runs."""
     from ckptd.loading import tensors as loading
 
-    return loading.load(resolve(source), map_location)
+    with collector.paused():
+        return loading.load(_request(source), map_location)
 
 
 def load_into(
@@ -96,7 +98,7 @@ def load_into(
     """Load into a model and optimizer, wrapped or not, or into dicts of them."""
     from ckptd.loading import tensors as loading
 
-    return loading.load_into(resolve(source), model, optimizer, strict=strict)
+    return loading.load_into(_request(source), model, optimizer, strict=strict)
 
 
 def convert(
@@ -114,7 +116,7 @@ def convert(
     from ckptd.conversion import export
     from ckptd.conversion.statuses import label, sentence
 
-    request = resolve(source)
+    request = _request(source)
     verdict = export.convert(
         request, os.fspath(destination), layout=layout, part=part, dtype=dtype, force=force
     )
@@ -122,42 +124,14 @@ def convert(
         warnings.warn(sentence(label(request), verdict.status, verdict.problem), stacklevel=2)
 
 
-def resolve(source: Source) -> "Request":
-    """The files to read for a source. A file stands for itself alone."""
+def _request(source: Source) -> "Request":
     if isinstance(source, Checkpoint):
         from ckptd.commands.sources import request_for_checkpoint
 
         return request_for_checkpoint(asdict(source))
-    path = os.fspath(source)
-    if os.path.isdir(path):
-        from ckptd.commands.sources import request_for_directory
+    from ckptd.commands.named import request_for_path
 
-        return request_for_directory(Path(path))
-    if not os.path.exists(path):
-        raise NoCheckpoint(f"{path} does not exist{_instead(Path(path))}")
-
-    from ckptd.commands.recorded import as_recorded
-    from ckptd.conversion.jobs import outline
-    from ckptd.discovery.lone import describe
-    from ckptd.findings import Request
-
-    name = os.path.basename(path)
-    step, epoch, metrics = describe(name, outline(path, alone=True))
-    return as_recorded(Request(files={name: path}, step=step, epoch=epoch, metrics=metrics), path)
-
-
-def select(run: StrPath, *, last: int | None = None, best: int | None = None) -> "list[Request]":
-    from ckptd.commands import sources
-
-    return sources.select(Path(run), last, best)
-
-
-def _instead(path: Path) -> str:
-    from difflib import get_close_matches
-
-    names = [each.name for each in path.parent.glob("[!.]*")]
-    close = get_close_matches(path.name, names, cutoff=0.3)
-    return f"; {path.parent} has {', '.join(close)}" if close else ""
+    return request_for_path(source)
 
 
 def tensorboard_directory(directory: Path) -> Path:

@@ -1,13 +1,15 @@
 """`ckptd average`."""
 
 import os
+from pathlib import Path
 
 import click
 
-from ckptd import api
 from ckptd.cli import reading
 from ckptd.cli.output import show, warn
 from ckptd.cli.progress import Bar, with_progress
+from ckptd.commands.named import request_for_path
+from ckptd.conversion.averages import average
 from ckptd.conversion.statuses import label
 from ckptd.errors import UsageError
 from ckptd.findings import Request
@@ -41,7 +43,6 @@ def average_command(
     Example:
       ckptd average runs/vae --last 3 --output averaged.pth
     """
-    from ckptd.conversion.averages import average
 
     def work(bar: Bar) -> list[Request]:
         requests = [r.as_asked(model_key, ignore) for r in _chosen(paths, last, best)]
@@ -61,7 +62,9 @@ def _chosen(paths: tuple[str, ...], last: int | None, best: int | None) -> list[
     if last or best:
         if len(paths) > 1 or os.path.isfile(paths[0]):
             raise UsageError("--last and --best choose from one run; name only its directory")
-        return api.select(paths[0], last=last, best=best)
+        from ckptd.commands.sources import select
+
+        return select(Path(paths[0]), last, best)
     if len(paths) == 1 and os.path.isdir(paths[0]):
         raise UsageError(f"say which checkpoints of {paths[0]} to average: --last N or --best N")
-    return [api.resolve(path) for path in paths]
+    return [request_for_path(path) for path in paths]

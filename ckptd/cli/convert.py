@@ -4,10 +4,10 @@ import gc
 
 import click
 
-from ckptd import api
 from ckptd.cli import reading
 from ckptd.cli.output import warn
 from ckptd.cli.progress import Bar, with_progress
+from ckptd.commands.named import request_for_path
 from ckptd.conversion.statuses import label, sentence
 
 
@@ -49,7 +49,7 @@ def convert_command(
     from ckptd.conversion.export import convert
 
     def work(bar: Bar) -> None:
-        request = api.resolve(source).as_asked(model_key, ignore)
+        request = request_for_path(source).as_asked(model_key, ignore)
         verdict = convert(
             request,
             destination,

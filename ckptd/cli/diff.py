@@ -1,18 +1,15 @@
 """`ckptd diff`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from ckptd import api
 from ckptd.cli import reading
 from ckptd.cli.output import json_option, show, show_json
 from ckptd.cli.progress import Bar, with_progress
-
-if TYPE_CHECKING:
-    from ckptd.conversion.differences import Change, Difference, Movement
+from ckptd.commands.named import request_for_path
+from ckptd.conversion.differences import Change, Difference, Movement, diff
 
 
 @click.command("diff")
@@ -35,10 +32,9 @@ def diff_command(first: str, second: str, top: int, model_key: str | None, as_js
     Example:
       ckptd diff runs/vae/weights_1.pth runs/vae/weights_5.pth
     """
-    from ckptd.conversion.differences import diff
 
-    def work(bar: Bar) -> "Difference":
-        a, b = (api.resolve(path).as_asked(model_key) for path in (first, second))
+    def work(bar: Bar) -> Difference:
+        a, b = (request_for_path(path).as_asked(model_key) for path in (first, second))
         return diff(a, b, bar)
 
     difference = with_progress("comparing", work)
@@ -57,7 +53,7 @@ def diff_command(first: str, second: str, top: int, model_key: str | None, as_js
             show(f"  and {len(rows) - top:,} more")
 
 
-def _sections(difference: "Difference") -> Iterator[tuple[str, list[str]]]:
+def _sections(difference: Difference) -> Iterator[tuple[str, list[str]]]:
     yield "added in B", difference.added
     yield "missing from B", difference.missing
     yield "reshaped", _changes(difference.reshaped)
@@ -67,14 +63,14 @@ def _sections(difference: "Difference") -> Iterator[tuple[str, list[str]]]:
     yield "unchanged", difference.unchanged
 
 
-def _changes(changes: "dict[str, Change]") -> list[str]:
+def _changes(changes: dict[str, Change]) -> list[str]:
     return [
         f"{key}: {' -> '.join('(absent)' if side is None else side for side in pair)}"
         for key, pair in changes.items()
     ]
 
 
-def _movement(moved: "Movement") -> str:
+def _movement(moved: Movement) -> str:
     if moved.distance is None:
         return f"{'differs':>10}  {moved.key}"
     amount = "from zero" if moved.relative is None else f"{100 * moved.relative:.3g}%"

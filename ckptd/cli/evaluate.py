@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 import click
 
-from ckptd import api
 from ckptd.cli.options import setting_options
 from ckptd.cli.output import json_option, show_json
 from ckptd.commands.access import as_one_save
 from ckptd.commands.latest import Question, answer
+from ckptd.commands.named import request_for_path
 from ckptd.commands.sources import run_of
 from ckptd.config.settings import Settings
 from ckptd.errors import EvaluatorError, NothingSaved, UsageError
@@ -51,7 +51,7 @@ def evaluate_command(path: Path, given: dict[str, Any], images: Path | None, as_
     settings = Settings(**given)
     if not settings.evaluates:
         raise UsageError("name an evaluator with --eval FILE.py or --eval-command COMMAND")
-    request = api.resolve(path)
+    request = request_for_path(path)
     try:
         evaluation = evaluate_once(request, path, run_of(path), _original_of(path), settings)
     except EvaluatorError as error:

@@ -2,20 +2,17 @@
 
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from ckptd import api
 from ckptd.cli import reading
 from ckptd.cli.output import json_option, show, show_json
 from ckptd.cli.progress import with_progress
+from ckptd.commands.named import request_for_path
+from ckptd.conversion.inspection import Inspection, PartSummary, inspect
 from ckptd.conversion.statuses import word
 from ckptd.text import counted, size_text
-
-if TYPE_CHECKING:
-    from ckptd.conversion.inspection import Inspection, PartSummary
 
 _MOST_ROWS = 40
 
@@ -34,10 +31,8 @@ def inspect_command(
     Example:
       ckptd inspect runs/vae/weights_5.pth
     """
-    from ckptd.conversion.inspection import inspect
-
     found = with_progress(
-        path, lambda bar: inspect(api.resolve(path).as_asked(model_key, ignore), bar)
+        path, lambda bar: inspect(request_for_path(path).as_asked(model_key, ignore), bar)
     )
     if as_json:
         show_json(msgspec.to_builtins(found))
@@ -51,7 +46,7 @@ def inspect_command(
     sys.exit(1 if found.status == "corrupt" else 0)
 
 
-def _sections(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
+def _sections(found: Inspection) -> Iterator[tuple[str, list[str]]]:
     counters = {"step": found.step, "epoch": found.epoch}
     position = ", ".join(f"{name} {n}" for name, n in counters.items() if n is not None)
     health = word(found.status) + f": {found.problem}" * bool(found.problem)
@@ -66,7 +61,7 @@ def _sections(found: "Inspection") -> Iterator[tuple[str, list[str]]]:
     yield "inert", found.inert
 
 
-def _part(part: "PartSummary") -> str:
+def _part(part: PartSummary) -> str:
     name = part.role if part.key in ("", part.role) else f"{part.key} ({part.role})"
     noun = "value" if "optimizer" in part.role or not part.key else "parameter"
     facts = [

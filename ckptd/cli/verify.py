@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 
 import click
 import msgspec
@@ -99,12 +100,10 @@ def _on_disk(path: str, model_key: str | None, ignore: tuple[str, ...]) -> Resul
 def _saves(path: str) -> list[tuple[Request, str | None]]:
     """Each save, with what it lacks."""
     if not os.path.isdir(path):
-        found_in = outline(path)
+        found_in = outline(path, alone=True)
         is_hollow = found_in.amount and found_in.amount.hollow and not found_in.replicas
         request = as_recorded(Request(files={os.path.basename(path): path}), path)
         return [(request, "its weights have no elements" if is_hollow else None)]
-    from pathlib import Path
-
     from ckptd.commands.sources import saves_under
 
     found = list(saves_under(Path(path)))

@@ -13,7 +13,7 @@ from ckptd.formats.content.document import Document
 from ckptd.formats.content.scalars import number
 from ckptd.formats.content.sources import File
 from ckptd.formats.content.tensors import Tensor
-from ckptd.formats.content.walk import path_text
+from ckptd.formats.content.walk import path_text, tensors_in
 from ckptd.formats.readers import texts
 from ckptd.formats.readers.recognize import ZIP_SIGNATURE
 from ckptd.formats.readers.safetensors_format import is_safetensors
@@ -35,7 +35,8 @@ _MOST_PARTS = 16
 
 
 def outline_of(path: str, document: Document, model_key: str | None, *, alone: bool) -> Outline:
-    """A file that stands `alone` is compared with no other, so it is spared the digests."""
+    """A file that stands `alone` is compared with no other. It is spared the digests, and its
+    weights are measured only if some are empty."""
     content = _facts_in(document)
     is_config = document.format == "text" and is_config_file(os.path.basename(path))
     step, epoch = counters(content, number, in_config=is_config)
@@ -59,7 +60,8 @@ def outline_of(path: str, document: Document, model_key: str | None, *, alone: b
         is_log = facts["has_histories"] or not _is_state(document.content)
         return Outline(kind="text", listed=lists, is_log=is_log, **facts)
     parts = parts_of({os.path.basename(path): document.content}, model_key)
-    by_name = {} if alone else _shapes(parts)
+    is_spared = alone and all(each.geometry.numel for each in tensors_in(document.content))
+    by_name = {} if is_spared else _shapes(parts)
     shapes = sorted(by_name.items())
     stated = document.checksummed and document.structure is not None and not alone
     return Outline(

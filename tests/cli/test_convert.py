@@ -17,7 +17,7 @@ def test_file_becomes_a_normalized_file_without_importing_torch(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
-    assert "torch" not in imported
+    assert not imported & {"torch", "ckptd.records", "ckptd.discovery.saves", "ckptd.api"}
     copy = torch.load(tmp_path / "out.pth")
     assert (copy["step"], copy["epoch"], copy["metrics"]) == (40, 3, {"val_loss": 0.5})
     assert_same(copy["model"], content["model"])
