@@ -43,14 +43,15 @@ class Outcome(NamedTuple):
 
 
 def run_pass(run: Run, curves: Curves) -> Outcome:
-    started = time.monotonic()
+    started, worked = time.monotonic(), time.thread_time()
     update(run)
     seconds = max(_SLICE_SECONDS, _SLICES_OVERHEAD * (time.monotonic() - started))
     verify_new(run, copy=True, seconds=seconds)
     share_scores(run)
     read_setups(run, configs=True)
     log_arrivals(run)
-    if time.monotonic() - started > _SLOW_SECONDS:
+    waited_for_reading = (time.monotonic() - started) - (time.thread_time() - worked)
+    if waited_for_reading > _SLOW_SECONDS:
         with run.tolerating():
             run.publish()
     with run.tolerating():
