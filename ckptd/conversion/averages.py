@@ -103,8 +103,7 @@ def _mean_weights(
         if difference := _difference(part.value, newest):
             names = f"{label(save.request)} and {label(saves[-1].request)}"
             raise Mismatch(f"{names} have different architectures: {difference}")
-    made = StateDict(newest)
-    made.metadata = getattr(newest, "metadata", None)
+    made = StateDict.like(newest, newest)
     for key, last in newest.items():
         if _is_averaged(key, last):
             tensors = [part.value[key] for part in group]

@@ -24,6 +24,7 @@ def of_lines(lines: Iterable[str]) -> str:
 
 def of_document(document: Document, crcs: Mapping[Storage, int] | None = None) -> str:
     """Without `crcs`, from the CRCs that the file states."""
-    structure = pickler.dump(document.content)[0] if document.structure is None else None
+    stated = document.structure
+    structure = pickler.dump(document.content)[0] if stated is None else stated
     found = [crcs[s] if crcs else s.crc or 0 for s in document.storages]
-    return of_bytes(structure or document.structure or b"", array("I", found).tobytes())
+    return of_bytes(structure, array("I", found).tobytes())

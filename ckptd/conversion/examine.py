@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from ckptd.conversion import digests
 from ckptd.conversion.saves import OpenSave
 from ckptd.findings import Verdict
@@ -28,18 +30,15 @@ def examine(
     storages.update(dict.fromkeys(wanted))
     storages.update(dict.fromkeys(census.watched))
     crcs = fused_pass(storages, census, sink or Sink(), progress)
-    found = health.Health()
+    found = Verdict(status="ok")
     if not census.clean:
         found = health.judge(parts, census.faults, save.request.ignore_nonfinite, save.several)
-    verdict = Verdict(
-        status="nonfinite" if found.problem else "ok",
-        problem=found.problem,
+    verdict = replace(
+        found,
         warnings=(*found.warnings, *save.warnings()),
         digest=_digest(save, crcs),
         main_file=save.main_file,
         norm=census.norm() if weighed else None,
-        nonfinite=found.nonfinite,
-        model_nan=found.model_nan,
     )
     save.check_unchanged()
     return verdict, crcs

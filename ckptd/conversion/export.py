@@ -16,8 +16,8 @@ from ckptd.errors import UsageError
 from ckptd.filesystem import durable
 from ckptd.findings import Request, Verdict
 from ckptd.formats.content.dtypes import BY_NAME, DType
-from ckptd.formats.content.mapping import replacing_leaves
-from ckptd.formats.content.tensors import Tensor
+from ckptd.formats.content.mapping import replacing_tensors
+from ckptd.formats.content.tensors import Storage, Tensor
 from ckptd.formats.content.walk import named_leaves, path_text
 from ckptd.formats.values import derived
 from ckptd.formats.writers.fused import Progress
@@ -25,10 +25,9 @@ from ckptd.normalize.parts import Part, named_network, with_main
 
 LAYOUTS = ("normalized", "original", "weights", "pretrained")
 _FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
-_ALIASES = {"fp64": "float64", "double": "float64", "fp32": "float32", "float": "float32"} | {
-    "fp16": "float16",
-    "half": "float16",
-    "bf16": "bfloat16",
+_ALIASES = {
+    **{"fp64": "float64", "fp32": "float32", "fp16": "float16", "bf16": "bfloat16"},
+    **{"double": "float64", "float": "float32", "half": "float16"},
 }
 
 
@@ -97,18 +96,15 @@ def _caster(parts: list[Part], dtype: DType | None) -> Callable[[Any], Any]:
     """Casts these parts' floating-point tensors wherever they stand, and keeps their ties."""
     if dtype is None:
         return lambda content: content
-    storages: dict[tuple[object, ...], Tensor] = {}
+    storages: dict[tuple[object, ...], Storage] = {}
     casts: dict[Tensor, Tensor] = {}
     for part in parts:
         for path, tensor in named_leaves(part.value, part.path):
             if type(tensor) is Tensor and tensor.dtype.is_float and tensor.dtype is not dtype:
                 made = derived.cast(tensor, dtype, path_text(path))
-                casts[tensor] = replace(
-                    made, storage=storages.setdefault(tensor.view, made).storage
-                )
-    return lambda content: replacing_leaves(
-        content, lambda leaf: casts.get(leaf, leaf) if type(leaf) is Tensor else leaf
-    )
+                storage = storages.setdefault(tensor.view, made.storage)
+                casts[tensor] = replace(made, storage=storage)
+    return lambda content: replacing_tensors(content, casts)
 
 
 def _original(

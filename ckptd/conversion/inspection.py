@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ckptd.conversion.examine import examine
 from ckptd.conversion.saves import OpenSave, opened
-from ckptd.conversion.statuses import naming, status_of
+from ckptd.conversion.statuses import naming
 from ckptd.errors import Corrupt
 from ckptd.findings import Request, Verdict
 from ckptd.formats.content.tensors import Composite, Tensor
@@ -16,6 +16,8 @@ from ckptd.formats.content.walk import tensors_in
 from ckptd.formats.writers.fused import Progress
 from ckptd.normalize.config import settings
 from ckptd.normalize.parts import Part
+
+_OF_THE_VERDICT = ("status", "problem", "warnings", "norm", "digest")
 
 
 class PartSummary(Struct, kw_only=True):
@@ -55,7 +57,7 @@ def inspect(request: Request, progress: Progress | None = None) -> Inspection:
             with save.blamed():
                 verdict = examine(save, progress=progress)[0]
         except Corrupt as error:
-            verdict = Verdict(status=status_of(error), problem=str(error))
+            verdict = Verdict(status="corrupt", problem=str(error))
         documents = save.documents.values()
         return Inspection(
             files=save.sizes(),
@@ -67,11 +69,7 @@ def inspect(request: Request, progress: Progress | None = None) -> Inspection:
             metrics=request.metrics,
             config=settings(save.config),
             inert=save.inert,
-            status=verdict.status,
-            problem=verdict.problem,
-            warnings=verdict.warnings,
-            norm=verdict.norm,
-            digest=verdict.digest,
+            **{name: getattr(verdict, name) for name in _OF_THE_VERDICT},
         )
 
 

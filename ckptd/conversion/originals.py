@@ -22,7 +22,7 @@ from ckptd.errors import CkptdError, Corrupt
 from ckptd.filesystem import durable
 from ckptd.findings import Request, Verdict
 from ckptd.formats.content import limits
-from ckptd.formats.content.mapping import replacing_leaves
+from ckptd.formats.content.mapping import Mapper
 from ckptd.formats.content.tensors import Tensor
 from ckptd.formats.content.walk import named_leaves, storages_in
 from ckptd.formats.pickles import pickler
@@ -131,7 +131,7 @@ def _each_with_its_own_data(members: dict[str, Any]) -> dict[str, Any]:
     def own(leaf: Any) -> Any:
         return derived.packed(leaf) if type(leaf) is Tensor and uses[leaf.storage] > 1 else leaf
 
-    return replacing_leaves(members, own) if max(uses.values(), default=0) > 1 else members
+    return Mapper(own).of(members) if max(uses.values(), default=0) > 1 else members
 
 
 def _output(descriptor: int, origin: Origin, name: str, content: Any) -> Output | None:

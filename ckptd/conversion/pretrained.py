@@ -46,9 +46,8 @@ def write(
     progress: Progress | None,
 ) -> Verdict:
     places = list(_places(save, network))
-    is_adapter = any(map(_ADAPTER_WORDS.search, weights)) and any(
-        _ADAPTER_CONFIG in p for p in places
-    )
+    has_adapter_config = any(_ADAPTER_CONFIG in place for place in places)
+    is_adapter = has_adapter_config and any(map(_ADAPTER_WORDS.search, weights))
     config_name = _ADAPTER_CONFIG if is_adapter else _CONFIG
     beside = next((place for place in places if config_name in place), None)
     if beside is None:
@@ -101,11 +100,8 @@ def _places(save: OpenSave, network: Part) -> Iterator[_Files]:
         for place in dict.fromkeys((first, *below, *above)):
             files: _Files = {path.name: path for path in sorted(place.glob("*")) if path.is_file()}
             # Outside the save, a file of that name may as well be the trainer's own settings.
-            if (
-                place != top
-                and place == top.parent
-                and b"model_type" not in _read(files.get(_CONFIG, b""))
-            ):
+            is_outside = not place.is_relative_to(top)
+            if is_outside and b"model_type" not in _read(files.get(_CONFIG, b"")):
                 files.pop(_CONFIG, None)
             yield files
     if isinstance(save.config, dict) and "model_type" in save.config:

@@ -106,10 +106,8 @@ class OpenSave:
         for name, document in self.documents.items():
             own, *shards = document.files
             sizes[name] = own.size
-            for shard in shards:
-                sizes[os.path.join(os.path.dirname(name), os.path.basename(shard.path))] = (
-                    shard.size
-                )
+            folder = os.path.dirname(name)
+            sizes |= {os.path.join(folder, os.path.basename(s.path)): s.size for s in shards}
         return sizes
 
     def warnings(self) -> list[str]:
@@ -124,10 +122,9 @@ class OpenSave:
             found.append("no checksum could be verified" + f" in {', '.join(bare)}" * self.several)
         if key and parts.networks and not named_network(parts.networks, key):
             found.append(f"it has no network named {key}, only {self.network_names()}")
-        if not parts.model and (
-            reason := next(filter(None, (p.partial for p in parts.networks)), None)
-        ):
-            found.append(f"`model` is None, since it holds only shards: {reason}")
+        reasons = [part.partial for part in parts.networks if part.partial]
+        if reasons and not parts.model:
+            found.append(f"`model` is None, since it holds only shards: {reasons[0]}")
         elif parts.networks and not parts.model:
             found.append(f"`model` is None: choose one of {self.network_names()} with --model-key")
         return found

@@ -21,12 +21,8 @@ def _is_parameter(key: str, value: Any) -> bool:
 def _with(weights: _Weights, averages: _Weights) -> StateDict:
     """Buffers are not averaged, so they are the network's own. Ties stay."""
     by_view = {weights[key].view: average for key, average in averages.items()}
-    made = StateDict(
-        (key, averages.get(key) or (by_view.get(each.view, each) if type(each) is Tensor else each))
-        for key, each in weights.items()
-    )
-    made.metadata = getattr(weights, "metadata", None)
-    return made
+    tied = {k: by_view.get(v.view, v) for k, v in weights.items() if type(v) is Tensor}
+    return StateDict.like(weights, {**weights, **tied, **averages})
 
 
 def _untied(weights: _Weights) -> _Weights:
@@ -84,8 +80,7 @@ def split_inline(weights: _Weights) -> tuple[StateDict, StateDict] | None:
         marked = {
             key: each for key, each in weights.items() if tokens(key.split(".")[end]) & words.EMA
         }
-        live = StateDict(pair for pair in weights.items() if pair[0] not in marked)
-        live.metadata = getattr(weights, "metadata", None)
+        live = StateDict.like(weights, (pair for pair in weights.items() if pair[0] not in marked))
         are_tensors = {type(each) for each in marked.values()} == {Tensor}
         if are_tensors and (average := _average_among(marked, live, of_submodule=end == 0)):
             return live, average

@@ -38,9 +38,8 @@ def _is_config(key: str, value: Any) -> bool:
         return False
     if isinstance(value, str):
         return key in ("config", "cfg") or "\n" in value
-    return not is_optimizer(value, words.tokens(key)) and not (
-        key == "params" and tensors_in(value)
-    )
+    is_network = key == "params" and tensors_in(value)
+    return not (is_network or is_optimizer(value, words.tokens(key)))
 
 
 def is_config_file(name: str) -> bool:

@@ -43,11 +43,10 @@ def _statements(value: Any, depth: int, seen: set[int]) -> Iterator[bool]:
         return
     seen.add(id(value))
     for key, each in value.items():
+        has_ended = key in ("status", "state") and isinstance(each, str) and each.lower() in ENDED
         if type(each) is bool and key in _FLAGS:
             yield each
-        elif (key in ("status", "state") and isinstance(each, str) and each.lower() in ENDED) or (
-            key == "stopped_epoch" and type(each) is int and each > 0
-        ):
+        elif has_ended or (key == "stopped_epoch" and type(each) is int and each > 0):
             yield True
         elif depth < _DEPTH:
             yield from _statements(each, depth + 1, seen)

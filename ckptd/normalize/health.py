@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from ckptd.findings import Verdict
 from ckptd.formats.content.tensors import Tensor
 from ckptd.formats.content.walk import key_text, named_leaves, path_text
 from ckptd.normalize.parts import Part, Parts
@@ -17,13 +18,6 @@ if TYPE_CHECKING:
 # A tensor's faults and its number of values.
 FaultsOf = Callable[[Tensor], tuple["Faults", int]]
 _NAMED = 3
-
-
-class Health(Struct, frozen=True):
-    problem: str | None = None
-    warnings: tuple[str, ...] = ()
-    nonfinite: int = 0
-    model_nan: bool = False
 
 
 class _Finding(Struct, frozen=True):
@@ -52,7 +46,7 @@ def judged(parts: Parts) -> list[Part]:
     ]
 
 
-def judge(parts: Parts, faults_of: FaultsOf, exempt: tuple[str, ...], several: bool) -> Health:
+def judge(parts: Parts, faults_of: FaultsOf, exempt: tuple[str, ...], several: bool) -> Verdict:
     def findings(group: list[Part], strict: bool) -> list[_Finding]:
         return [each for part in group for each in _find(part, faults_of, exempt, strict, several)]
 
@@ -62,7 +56,8 @@ def judge(parts: Parts, faults_of: FaultsOf, exempt: tuple[str, ...], several: b
     averages = [part for part in (*parts.networks, *parts.shadows) if part not in weights]
     in_averages = findings(averages, strict=False)
     in_model = findings([parts.model], strict=False) if parts.model else in_weights
-    return Health(
+    return Verdict(
+        status="nonfinite" if fatal else "ok",
         problem=_summary(fatal) if fatal else None,
         warnings=(f"its EMA weights are not finite: {_summary(in_averages)}",) * bool(in_averages),
         nonfinite=sum(finding.nan + finding.infinite for finding in fatal),

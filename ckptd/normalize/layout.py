@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ckptd.formats.content.mapping import replacing_leaves
-from ckptd.formats.content.tensors import Tensor
+from ckptd.formats.content.mapping import replacing_tensors
 from ckptd.normalize.gathering import find_parts
 from ckptd.normalize.parts import Part, Parts, named_network, with_main
 
@@ -28,10 +27,7 @@ def normalized(parts: Parts, **rest: Any) -> dict[str, Any]:
     }
     if parts.views:
         # Each rank's piece becomes a view of the whole tensor, so that its bytes are stored once.
-        made["original"] = replacing_leaves(
-            made["original"],
-            lambda leaf: parts.views.get(leaf, leaf) if type(leaf) is Tensor else leaf,
-        )
+        made["original"] = replacing_tensors(made["original"], parts.views)
     return {key: made[key] for key in KEYS}
 
 

@@ -134,9 +134,8 @@ class Joiner:
         whole = self._ties[tie] = self._ties.get(tie) or assembled(shape, tiles)
         for corner, tile in tiles:
             if tile.geometry.numel and tile.shape != shape:
-                self.views[tile] = replace(
-                    sliced(whole, corner, tile.shape), requires_grad=tile.requires_grad
-                )
+                view = sliced(whole, corner, tile.shape)
+                self.views[tile] = replace(view, requires_grad=tile.requires_grad)
         return whole
 
     def _hold_different_shards(self, file: str, other: str) -> bool:

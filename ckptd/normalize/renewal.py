@@ -20,9 +20,8 @@ def renewed(copy: dict[str, Any], model_key: str | None) -> dict[str, Any] | Non
     try:
         with limits.parsing("its `source`"):
             alone = len(source["formats"]) + len(source["omitted"]) == 1
-            members = (
-                dict.fromkeys(source["formats"], copy["original"]) if alone else copy["original"]
-            )
+            original = copy["original"]
+            members = dict.fromkeys(source["formats"], original) if alone else original
             hints = Hints(classes=source["inert"], metadata=source["metadata"], alone=alone)
             parts = find_parts(members, chosen or model_key, hints)
     except BadCheckpoint:

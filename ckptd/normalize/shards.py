@@ -72,9 +72,8 @@ def _replace(wholes: dict[str, Whole], files: Collection[str], name: str, whole:
 
 def _join_group(wholes: dict[str, Whole], name: str, files: dict[str, Any], alone: bool) -> None:
     joiner = Joiner(files, alone=alone)
-    whole = Whole(
-        next(iter(files)), joiner.whole(), True, views=joiner.views, failures=joiner.failures
-    )
+    whole = Whole(next(iter(files)), joiner.whole(), joined=True)
+    whole.views, whole.failures = joiner.views, joiner.failures
     _replace(wholes, files, name, whole)
 
 

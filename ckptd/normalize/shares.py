@@ -74,7 +74,7 @@ def _sharded_tensor(piece: dict[str, Any]) -> Share:
 
 def _dtensor(piece: dict[str, Any]) -> Share:
     spec, local = piece["_spec"], _dense(piece["_local_tensor"])
-    shape, mesh = geometry(tuple(piece["shape"])).shape, mesh_shape(spec["mesh"])
+    shape, mesh = geometry(tuple(piece["shape"])).shape, _mesh_shape(spec["mesh"])
     place = spec["mesh"]["_coordinate_on_dim"]
     if place is None:
         return Share(shape, [[], []], mesh)  # This rank is no part of the mesh.
@@ -100,7 +100,7 @@ def _dtensor(piece: dict[str, Any]) -> Share:
     return Share(shape, [readings[0], readings[-1]], mesh, tuple(place))
 
 
-def mesh_shape(mesh: dict[str, Any]) -> tuple[int, ...]:
+def _mesh_shape(mesh: dict[str, Any]) -> tuple[int, ...]:
     """Torch kept a tensor of ranks at first, then a layout's sizes, and then its axes."""
     if "_layout" not in mesh:
         return _dense(mesh.get("mesh", mesh.get("_mesh"))).shape

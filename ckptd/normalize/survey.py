@@ -50,11 +50,8 @@ class _Surveyor:
             self._visit_container(value, path)
 
     def _note_loose(self, tensor: Any, path: KeyPath) -> None:
-        if (
-            type(tensor) is Tensor
-            and tensor.dtype.lane
-            and (tensor.geometry.numel > 1 or tensor.parameter)
-        ):
+        is_float = type(tensor) is Tensor and tensor.dtype.lane
+        if is_float and (tensor.geometry.numel > 1 or tensor.parameter):
             names = frozenset().union(*map(tokens, path))
             if not names & words.NOT_WEIGHTS:
                 found = self.found.shadows if names & words.EMA else self.found.loose
@@ -155,11 +152,10 @@ def _weights_of(value: dict[Any, Any]) -> dict[str, Any]:
     """The entries that a state dict could hold; the dict itself if that is all of them."""
     if set(map(type, value.values())) == {Tensor} and set(map(type, value)) == {str}:
         return value
-    kept = StateDict((k, v) for k, v in value.items() if type(k) is str and _is_weight(k, v))
+    kept = {k: v for k, v in value.items() if type(k) is str and _is_weight(k, v)}
     if not any(isinstance(each, TENSOR_TYPES) for each in kept.values()):
         return {}
-    kept.metadata = getattr(value, "metadata", None)
-    return value if len(kept) == len(value) else kept
+    return value if len(kept) == len(value) else StateDict.like(value, kept)
 
 
 def _is_weight(key: str, value: Any) -> bool:

@@ -56,10 +56,8 @@ def joined(models: _Files, members: _Files) -> dict[str, Any]:
     first = next(iter(optimizers.values()))
     counts = first["partition_count"]
     count = max(counts) if isinstance(counts, list) else counts
-    if first.get("ds_zero_partition_groups") or counts not in (
-        count,
-        [count] * len(_groups(state)),
-    ):
+    is_even = counts in (count, [count] * len(_groups(state)))
+    if first.get("ds_zero_partition_groups") or not is_even:
         raise ValueError("its experts are divided among ranks in a way of their own")
     optimizers = _all_ranks(optimizers, count)
     _check_optimizers_match(optimizers)
@@ -117,9 +115,8 @@ def _check_optimizers_match(optimizers: _Files) -> None:
 
 
 def _check_models_match(models: _Files) -> None:
-    check_same_save(
-        {n: state.get("global_steps") for n, state in models.items()}, ("global_steps",)
-    )
+    steps = {name: state.get("global_steps") for name, state in models.items()}
+    check_same_save(steps, ("global_steps",))
     _check_equal(models, "param_shapes", "network")
 
 
@@ -175,10 +172,8 @@ def _sliced_by_rank(state: dict[str, Any], optimizers: _Files) -> Iterator[tuple
         error = ValueError if len(misfits) == len(flats) else Corrupt
         raise error(f"the shard {misfits[0]} does not fit: {both}")
     for key, shape in shapes.items():
-        yield (
-            key,
-            _whole(shape, [part for flat in flats.values() for part in flat.take(sizes[key])]),
-        )
+        parts = [part for flat in flats.values() for part in flat.take(sizes[key])]
+        yield key, _whole(shape, parts)
 
 
 def _frozen(state: dict[str, Any], models: _Files) -> Iterator[tuple[str, Tensor]]:
@@ -214,11 +209,9 @@ def _network(state: dict[str, Any], weights: dict[str, Tensor]) -> StateDict:
     shared = dict(state.get("shared_params") or {})
     # A layer that is used twice is not in `shared_params`, but its keys have the same tensors.
     views = [module[key].view if key in module else key for key in weights]
-    by_view = (
-        dict(zip(views, weights.values(), strict=True)) if len(set(views)) == len(views) else {}
-    )
-    network = StateDict(module)
-    network.metadata = getattr(module, "metadata", None)
+    are_distinct = len(set(views)) == len(views)
+    by_view = dict(zip(views, weights.values(), strict=True)) if are_distinct else {}
+    network = StateDict.like(module, module)
     for key, value in module.items():
         if key in weights or shared.get(key) in weights:
             network[key] = weights.get(key) or weights[shared[key]]

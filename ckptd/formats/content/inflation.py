@@ -33,8 +33,7 @@ class Inflated(Source):
         self._lock = threading.Lock()
 
     def read(self, offset: int, length: int) -> bytes:
-        if offset + length > self.size:
-            raise self._ends_early(offset + length)
+        self._check_reaches(offset + length)
         data = b"".join(self._between(offset, offset + length))
         if len(data) < length:
             raise Truncated("its compressed data ends too early")
@@ -51,10 +50,9 @@ class Inflated(Source):
             inflater = inflater.copy()
         while given < stop and not inflater.eof:
             packed = self._packed.read(taken, min(_INPUT, self._packed.size - taken))
+            goal = start if given < start else stop
             try:
-                piece = inflater.decompress(
-                    packed, min(CHUNK, (start if given < start else stop) - given)
-                )
+                piece = inflater.decompress(packed, min(CHUNK, goal - given))
             except zlib_ng.error:  # type: ignore[misc]  # Its stub is wrong.
                 raise Corrupt("its compressed data is damaged") from None
             if not (piece or packed or inflater.eof):

@@ -1,21 +1,17 @@
 """A copy of nested plain data with its leaves replaced. What was shared or cyclic stays so."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from ckptd.formats.content.tensors import Bundle, Piece, StateDict
+from ckptd.formats.content.tensors import Bundle, Piece, StateDict, Tensor
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class Mapper:
-    """Subclasses say what becomes of a leaf, and of a state dict."""
-
-    def __init__(self) -> None:
+    def __init__(self, leaf: Callable[[Any], Any]) -> None:
+        self._leaf = leaf
         self._done: dict[int, tuple[Any, Any]] = {}
-
-    def leaf(self, value: Any) -> Any:
-        return value
 
     def state_dict(self, metadata: Any) -> dict[Any, Any]:
         made = StateDict()
@@ -35,7 +31,7 @@ class Mapper:
             made.extend(map(self.of, value))
             return made
         is_plain = kind is tuple or kind is set
-        return self._remember(value, kind(map(self.of, value)) if is_plain else self.leaf(value))
+        return self._remember(value, kind(map(self.of, value)) if is_plain else self._leaf(value))
 
     def _dict(self, value: dict[Any, Any]) -> Any:
         made = self._remember(value, {} if type(value) in (Piece, Bundle) else type(value)())
@@ -50,14 +46,5 @@ class Mapper:
         return made
 
 
-class _Replacer(Mapper):
-    def __init__(self, change: Callable[[Any], Any]) -> None:
-        super().__init__()
-        self._change = change
-
-    def leaf(self, value: Any) -> Any:
-        return self._change(value)
-
-
-def replacing_leaves(root: Any, change: Callable[[Any], Any]) -> Any:
-    return _Replacer(change).of(root)
+def replacing_tensors(root: Any, changes: Mapping[Tensor, Tensor]) -> Any:
+    return Mapper(lambda leaf: changes.get(leaf, leaf) if type(leaf) is Tensor else leaf).of(root)

@@ -28,8 +28,9 @@ class Source:
         for start in range(offset, end, CHUNK):
             yield self.read(start, min(CHUNK, end - start))
 
-    def _ends_early(self, end: int) -> Truncated:
-        return Truncated(f"it ends at byte {self.size:,} of at least {end:,}")
+    def _check_reaches(self, end: int) -> None:
+        if end > self.size:
+            raise Truncated(f"it ends at byte {self.size:,} of at least {end:,}")
 
 
 class File(Source):
@@ -66,8 +67,7 @@ class File(Source):
             return True
 
     def read(self, offset: int, length: int) -> bytes:
-        if offset + length > self.size:
-            raise self._ends_early(offset + length)
+        self._check_reaches(offset + length)
         try:
             data = os.pread(self.descriptor, length, offset)
         except OSError as error:
@@ -99,8 +99,7 @@ class Memory(Source):
         self.size = len(data)
 
     def read(self, offset: int, length: int) -> bytes:
-        if offset + length > self.size:
-            raise self._ends_early(offset + length)
+        self._check_reaches(offset + length)
         return self.data[offset : offset + length]
 
 
@@ -111,8 +110,7 @@ class Window(Source):
         self._source, self._start, self.size = source, start, size
 
     def read(self, offset: int, length: int) -> bytes:
-        if offset + length > self.size:
-            raise self._ends_early(offset + length)
+        self._check_reaches(offset + length)
         return self._source.read(self._start + offset, length)
 
 

@@ -139,10 +139,8 @@ class Tensor(Sealed):
 
 
 def whole_tensor(source: Source, offset: int, dtype: DType, layout: Geometry) -> Tensor:
-    storage = Storage(
-        source, offset, layout.numel * dtype.size, dtype if dtype.storage else UNTYPED
-    )
-    return Tensor(storage, dtype, 0, layout)
+    stored_as = dtype if dtype.storage else UNTYPED
+    return Tensor(Storage(source, offset, layout.numel * dtype.size, stored_as), dtype, 0, layout)
 
 
 class Symbol(Struct, frozen=True):
@@ -173,6 +171,13 @@ class StateDict(dict[Any, Any]):
 
     metadata: Any = None
     from_module = False
+
+    @classmethod
+    def like(cls, model: Any, entries: Any) -> "StateDict":
+        """These entries, with the `_metadata` of `model` if it has any."""
+        made = cls(entries)
+        made.metadata = getattr(model, "metadata", None)
+        return made
 
     def __setstate__(self, state: object) -> None:
         if isinstance(state, dict):

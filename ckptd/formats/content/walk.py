@@ -93,11 +93,8 @@ def _children(value: Any) -> list[Iterable[Any]]:
 
 
 def name_of(root: Any, target: Tensor | Storage) -> str | None:
-    storage = target.storage if isinstance(target, Tensor) else target
     for path, leaf in named_leaves(root):
-        if isinstance(target, Tensor):
-            if isinstance(leaf, Tensor) and leaf.view[:5] == target.view[:5]:
-                return path_text(path)
-        elif (leaf.storage if isinstance(leaf, Tensor) else leaf) is storage:
+        is_tied = type(leaf) is Tensor and type(target) is Tensor and leaf.view == target.view
+        if is_tied or getattr(leaf, "storage", leaf) is target:
             return path_text(path)
     return None

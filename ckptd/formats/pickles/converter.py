@@ -70,7 +70,7 @@ class Converter:
         if type(raw) in _ATOMS and type(raw) is not bytearray:
             return raw
         made = self.of(raw)
-        if isinstance(made, (tuple, set)) and type(made) in (tuple, set):
+        if type(made) in (tuple, set):
             self.spend(len(made))
             return tuple(self.key(item) for item in made)
         if not isinstance(made, (dict, list, bytearray)):

@@ -14,12 +14,12 @@ from msgspec import Struct
 from ckptd.errors import Unsupported
 from ckptd.formats.content import limits
 from ckptd.formats.content.walk import KeyPath, path_text
+from ckptd.formats.pickles.screen import KEEP_THEIR_TARGET
 
 _PUTS = {"PUT", "BINPUT", "LONG_BINPUT", "MEMOIZE"}
 _GETS = {"GET", "BINGET", "LONG_BINGET"}
 _FILL_A_DICT = {"SETITEM", "SETITEMS", "DICT"}
 _FILL_A_SEQUENCE = {"APPEND", "APPENDS", "LIST", "TUPLE", "TUPLE1", "TUPLE2", "TUPLE3"}
-_KEEP_THEIR_TARGET = {"APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS", "BUILD"}
 _RESHUFFLE_THE_STACK = {"POP", "POP_MARK", "DUP"}
 
 
@@ -88,7 +88,7 @@ def _read(data: bytes) -> tuple[bytes, _Value | bytes]:
         elif name in _RESHUFFLE_THE_STACK:
             raise Unsupported("it holds an object that is built from itself")
         elif opcode.stack_before:
-            keeps = name in _KEEP_THEIR_TARGET
+            keeps = name in KEEP_THEIR_TARGET
             count = len(opcode.stack_before) - keeps
             first = marks.pop() if _is_marked(opcode) else len(stack) - count
             step = _Step(opcode, code, stack[first:])

@@ -26,7 +26,7 @@ _COUNT_WIDTH = {
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
 }
 _REFUSED = {"EXT1", "EXT2", "EXT4", "NEXT_BUFFER", "READONLY_BUFFER"}
-_KEEP_THEIR_TARGET = {"APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS", "BUILD"}
+KEEP_THEIR_TARGET = {"APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS", "BUILD"}
 _ROLES = {
     **dict.fromkeys(("TUPLE", "TUPLE1", "TUPLE2", "TUPLE3"), "tuple"),
     **dict.fromkeys(("PUT", "BINPUT", "LONG_BINPUT"), "put"),
@@ -37,7 +37,7 @@ _ROLES = {
 
 def _describe(opcode: pickletools.OpcodeInfo) -> tuple[str, int, int, bool]:
     """An opcode's role, argument width, items taken (-1: down to the mark) and whether it adds."""
-    keeps = opcode.name in _KEEP_THEIR_TARGET
+    keeps = opcode.name in KEEP_THEIR_TARGET
     marked = pickletools.markobject in opcode.stack_before
     takes = -1 if marked else len(opcode.stack_before) - keeps
     adds = bool(opcode.stack_after) and not keeps

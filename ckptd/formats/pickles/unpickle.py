@@ -87,12 +87,10 @@ class _Restricted(pickle.Unpickler):
         stream = io.BufferedReader(io.BytesIO(data), min(len(data) + 1, 1 << 17))
         super().__init__(stream, encoding="latin1")
         self._owner = owner
+        self.persistent_load = owner.storage  # type: ignore[method-assign]
 
     def find_class(self, module: str, name: str, /) -> Any:
         return self._owner.stand_in(module, name)
-
-    def persistent_load(self, saved: Any, /) -> Any:
-        return self._owner.storage(saved)
 
 
 class Unpickler:

@@ -65,7 +65,6 @@ def _member(name: str, entries: dict[str, Entry], wants_text: bool) -> Document 
         pass
     except BadCheckpoint as error:
         # The archive has its end, so nothing in it is still being written.
-        raise (Corrupt if isinstance(error, Truncated) else type(error))(
-            f"{name}: {error}"
-        ) from error
+        kind = Corrupt if isinstance(error, Truncated) else type(error)
+        raise kind(f"{name}: {error}") from error
     return None

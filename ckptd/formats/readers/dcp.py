@@ -117,9 +117,7 @@ class _Reader:
             self.document.inert.add(CHUNKS)
             return Piece({CLASS_KEY: CHUNKS, "shape": shape, "chunks": shards})
         whole = assembled(shape, shards)
-        self.document.feeds.update(
-            {each.storage: whole.storage for _, each in shards if each is not whole}
-        )
+        self.document.feeds |= {s.storage: whole.storage for _, s in shards if s is not whole}
         return whole
 
     def _item(self, name: str, corner: Corner | None) -> Any:

@@ -76,19 +76,13 @@ def _blocks(shape: tuple[int, ...], tiles: Sequence[Tile], axis: int = 0) -> Ite
     step = max(1, _BLOCK // row_bytes)
     for top in range(0, shape[axis], step):
         bottom = min(shape[axis], top + step)
-        band = [
-            (
-                _with(corner, axis, first - top),
-                sliced(
-                    tile,
-                    _with((0,) * len(shape), axis, first - corner[axis]),
-                    _with(tile.shape, axis, last - first),
-                ),
-            )
-            for corner, tile in tiles
-            if (first := max(top, corner[axis]))
-            < (last := min(bottom, corner[axis] + tile.shape[axis]))
-        ]
+        band = []
+        for corner, tile in tiles:
+            first, last = max(top, corner[axis]), min(bottom, corner[axis] + tile.shape[axis])
+            if first < last:
+                start = _with((0,) * len(shape), axis, first - corner[axis])
+                part = sliced(tile, start, _with(tile.shape, axis, last - first))
+                band.append((_with(corner, axis, first - top), part))
         if row_bytes > _BLOCK:
             yield from _blocks(_with(shape, axis, 1), band, axis + 1)
         else:
@@ -108,7 +102,6 @@ def _pasted(shape: tuple[int, ...], tiles: Sequence[Tile]) -> Any:
     block = np.empty(shape, f"V{tiles[0][1].dtype.size}")
     for corner, tile in tiles:
         place = tuple(slice(at, at + n) for at, n in zip(corner, tile.shape, strict=True))
-        block[place] = (
-            np.concatenate(list(stored_blocks(tile))).view(block.dtype).reshape(tile.shape)
-        )
+        data = np.concatenate(list(stored_blocks(tile)))
+        block[place] = data.view(block.dtype).reshape(tile.shape)
     return block.reshape(-1).view(np.uint8)
