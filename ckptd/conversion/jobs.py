@@ -11,7 +11,6 @@ from ckptd.errors import BadCheckpoint, Foreign
 from ckptd.filesystem import durable
 from ckptd.findings import Outline, Recorded, Request, Verdict
 from ckptd.formats.content.document import Document
-from ckptd.formats.content.scalars import number
 from ckptd.formats.readers.dcp import SHARD_SUFFIX
 from ckptd.normalize.progress import counters
 
@@ -43,7 +42,7 @@ def _check_is_one_save(archive: Document, model_key: str | None) -> None:
     networks = parts_of({"": archive.content}, model_key).networks
     whole = {(part.member, tuple(part.value)) for part in networks if not part.partial}
     alike = {(re.sub(r"\d+", "", member), keys) for member, keys in whole}
-    positions = {counters(archive.content[member], number) for member, _ in whole} - {(None, None)}
+    positions = {counters(archive.content[member]) for member, _ in whole} - {(None, None)}
     if not networks or len(alike) < len(whole) or len(positions) > 1:
         raise Foreign(f"it is an archive of {'several checkpoints' if networks else 'data'}")
 

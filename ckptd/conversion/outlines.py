@@ -10,7 +10,6 @@ from ckptd.conversion.saves import parts_of
 from ckptd.errors import Foreign
 from ckptd.findings import Outline, Recorded
 from ckptd.formats.content.document import Document
-from ckptd.formats.content.scalars import number
 from ckptd.formats.content.sources import File
 from ckptd.formats.content.tensors import Tensor
 from ckptd.formats.content.walk import path_text, tensors_in
@@ -39,12 +38,12 @@ def outline_of(path: str, document: Document, model_key: str | None, *, alone: b
     weights are measured only if some are empty."""
     content = _facts_in(document)
     is_config = document.format == "text" and is_config_file(os.path.basename(path))
-    step, epoch = counters(content, number, in_config=is_config)
+    step, epoch = counters(content, in_config=is_config)
     is_copy = layout.is_normalized(content)
     facts: dict[str, Any] = {
         "step": step,
         "epoch": epoch,
-        "metrics": _stated(content) if is_copy else scores.metrics(content, step, epoch, number),
+        "metrics": _stated(content) if is_copy else scores.metrics(content, step, epoch),
         "numbers": scores.other_numbers(content),
         "pointers": () if is_copy else pointers(content, document.format == "text"),
         "monitors": () if is_copy else monitors(content),
@@ -172,4 +171,4 @@ def recorded_in(path: str, document: Document) -> Recorded:
         config = without_secrets(data.decode(errors="replace")) if data and is_config else None
     else:
         config = config_text(find_config({path: content}))
-    return Recorded(histories=scores.histories(content, number), config=config)
+    return Recorded(histories=scores.histories(content), config=config)

@@ -1,15 +1,13 @@
 """How far training had come, as the content tells it."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
+from ckptd.formats.content.scalars import number
 from ckptd.formats.content.tensors import Bundle
 from ckptd.normalize import words
 from ckptd.normalize.words import tokens
 
-# Gives the value of a number or of a one-element tensor, and None for anything else.
-Number = Callable[[object], int | float | None]
 _DEPTH = 3
 
 
@@ -39,15 +37,13 @@ def _is_holder(key: Any, value: dict[Any, Any]) -> bool:
     return bool(names) and names <= words.HOLDERS and "param_groups" not in value
 
 
-def counters(
-    content: Any, number: Number, *, in_config: bool = False
-) -> tuple[int | None, int | None]:
+def counters(content: Any, *, in_config: bool = False) -> tuple[int | None, int | None]:
     """The step and the epoch. In a config, `steps` is how many there are to be."""
     found = holders(content)
     if found and _is_random_state(content):
         return None, None  # Accelerate's `step` there counts gradient accumulation.
     steps = tuple(key for key in words.STEP_KEYS if not (in_config and key.endswith("s")))
-    return _counter(found, steps, number), _counter(found, words.EPOCH_KEYS, number)
+    return _counter(found, steps), _counter(found, words.EPOCH_KEYS)
 
 
 def _is_random_state(content: dict[Any, Any]) -> bool:
@@ -55,7 +51,7 @@ def _is_random_state(content: dict[Any, Any]) -> bool:
     return random > 1 and random == len(content) - 1
 
 
-def _counter(found: list[dict[Any, Any]], keys: tuple[str, ...], number: Number) -> int | None:
+def _counter(found: list[dict[Any, Any]], keys: tuple[str, ...]) -> int | None:
     for holder in found:
         for key in keys:
             value = number(holder.get(key))

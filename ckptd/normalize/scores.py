@@ -9,11 +9,12 @@ from itertools import chain, islice
 from typing import Any
 
 from ckptd.findings import History
+from ckptd.formats.content.scalars import number
 from ckptd.formats.content.tensors import Tensor
 from ckptd.formats.content.walk import is_floats
 from ckptd.normalize import words
 from ckptd.normalize.metric_names import PLATEAU, is_held_out
-from ckptd.normalize.progress import Number, holders
+from ckptd.normalize.progress import holders
 from ckptd.normalize.words import spellings, tokens
 
 _Scores = Iterator[tuple[str, Any]]
@@ -25,7 +26,7 @@ _DECIMAL = re.compile(r"\s*(-?\d{0,20}\.\d{1,20}(?:e[-+]?\d{1,3})?) ?%?\s*", re.
 _EPOCH_IN_NAME = re.compile(r"epoch=(\d{1,9})")
 
 
-def metrics(content: Any, step: int | None, epoch: int | None, number: Number) -> dict[str, float]:
+def metrics(content: Any, step: int | None, epoch: int | None) -> dict[str, float]:
     found: dict[str, float] = {}
     for holder in holders(content):
         sources = (_flat(holder, epoch), _monitored(holder, epoch), _logged_at(holder, step))
@@ -155,7 +156,7 @@ def _is_logged_score(name: Any) -> bool:
     return _may_be_score(name) and "norm" not in tokens(name)
 
 
-def histories(content: Any, number: Number) -> dict[str, History]:
+def histories(content: Any) -> dict[str, History]:
     found: dict[str, History] = {}
     logged: dict[str, dict[int, float]] = {}
     for holder in holders(content):
