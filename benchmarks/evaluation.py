@@ -6,9 +6,11 @@ The daemon's times include finding, checking and copying each checkpoint, and st
 import runpy
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -92,16 +94,23 @@ if __name__ == "__main__":
 """
 
 
-def _write_evaluator(scratch: Path, source: str) -> tuple[Path, dict]:
+_functions_in = cache(runpy.run_path)
+
+
+def _write_evaluator(scratch: Path, source: str) -> Path:
     file = scratch / "evaluator.py"
     file.write_text(source + BY_HAND)
-    return file, runpy.run_path(str(file))
+    return file
 
 
-def _save(functions: dict, run: Path, step: int) -> Path:
+def _score_by_hand(file: Path, run: Path) -> dict[str, float]:
+    return {str(path): _functions_in(str(file))["score"](path) for path in run.iterdir()}
+
+
+def _save(file: Path, run: Path, step: int) -> Path:
     run.mkdir(parents=True, exist_ok=True)
-    path = run / f"step_{step}.pt"
-    torch.save({"model": functions["make_model"](None).state_dict(), "step": step}, path)
+    path, model = run / f"step_{step}.pt", _functions_in(str(file))["make_model"](None)
+    torch.save({"model": model.state_dict(), "step": step}, path)
     return path
 
 
@@ -114,24 +123,25 @@ def _backlog(scratch: Path, source: str, devices: Sequence[str] = ("cpu",)) -> l
     """A daemon for each list of devices, then the loop.
 
     All have torch imported and the evaluator loaded. As `make_data` declares `run`, each round's
-    data is loaded anew, whatever the last one cached.
+    data is loaded anew, whatever the last one cached. The loop has a process of its own, as a
+    user's script does. In this one, memory that earlier benchmarks freed would spare it the page
+    faults that take two thirds of its time for convolutions.
     """
-    file, functions = _write_evaluator(scratch, source)
+    file = _write_evaluator(scratch, source)
     names, runs, by_hand = map(str, count()), [], {}
 
     def ours(root: Path, running: Daemon) -> Usage:
         staged = scratch / next(names)
         torch.manual_seed(int(staged.name))
         for step in range(BACKLOG):
-            _save(functions, staged, 100 * (step + 1))
+            _save(file, staged, 100 * (step + 1))
         runs.append(root / staged.name)
         return _deliver(running, staged, runs[-1], BACKLOG)
 
     def loop() -> Usage:
-        paths = list(runs[-1].iterdir())
-        return call(lambda: by_hand.update({str(p): functions["score"](p) for p in paths}))
+        return call(lambda: by_hand.update(script.submit(_score_by_hand, file, runs[-1]).result()))
 
-    with ExitStack() as stack:
+    with ProcessPoolExecutor(1, get_context("spawn")) as script, ExitStack() as stack:
         contenders = []
         for each in devices:
             (root := scratch / each).mkdir()
@@ -143,10 +153,10 @@ def _backlog(scratch: Path, source: str, devices: Sequence[str] = ("cpu",)) -> l
     return usages
 
 
-def _row(work: str, ours: Usage, peer: Usage, factor: int, note: str) -> Row:
+def _row(work: str, ours: Usage, peer: Usage, factor: int, note: str = "a warm loop") -> Row:
     target = f"{factor}x" if factor > 1 else "no slower"
     met = peer.seconds >= factor * ours.seconds
-    return Row(work, ours.seconds, peer.seconds, target=target, met=met, note=note)
+    return Row(work, ours.seconds, peer.seconds, target=target, met=met, note=f"peer: {note}")
 
 
 def data_bound(scratch: Path) -> Iterator[Row]:
@@ -156,32 +166,32 @@ def data_bound(scratch: Path) -> Iterator[Row]:
         coarse = Image.fromarray(chance.integers(0, 256, (47, 63, 3), dtype=np.uint8))
         coarse.resize((500, 375)).save(scratch / f"photos/{index}.jpg")
     ours, loop = _backlog(scratch, DATA_BOUND)
-    yield _row(f"evaluate {BACKLOG}, 250 JPEGs each", ours, loop, 4, "peer: a warm loop")
+    yield _row(f"evaluate {BACKLOG}, 250 JPEGs each", ours, loop, 4)
 
 
 def convolutions(scratch: Path) -> Iterator[Row]:
     ours, loop = _backlog(scratch, CONVOLUTION_BOUND.format(images=100))
-    yield _row(f"evaluate {BACKLOG}, convolutions", ours, loop, 1, "peer: a warm loop")
+    yield _row(f"evaluate {BACKLOG}, convolutions", ours, loop, 1)
 
 
 def matrix_products(scratch: Path) -> Iterator[Row]:
     one, two, loop = _backlog(scratch, MATMUL_BOUND, ("cpu", "cpu,cpu"))
     for work, ours in (("matrix products", one), ("matrix products on `cpu,cpu`", two)):
-        yield _row(f"evaluate {BACKLOG}, {work}", ours, loop, 1, "peer: a warm loop")
+        yield _row(f"evaluate {BACKLOG}, {work}", ours, loop, 1)
 
 
 def new_checkpoint(scratch: Path) -> Iterator[Row]:
-    file, functions = _write_evaluator(scratch, CONVOLUTION_BOUND.format(images=8))
+    file = _write_evaluator(scratch, CONVOLUTION_BOUND.format(images=8))
     run, steps = scratch / "runs/a", count(100, 100)
     run.mkdir(parents=True)
     with daemon(run.parent, "--eval", file) as running:
 
         def ours() -> Usage:
-            path = _save(functions, scratch / "staging", next(steps))
+            path = _save(file, scratch / "staging", next(steps))
             return _deliver(running, path, run / path.name, 1)
 
         warm, fresh = fastest(ours, lambda: process(sys.executable, file, run / "step_100.pt"))
-    yield _row("score a new small checkpoint", warm, fresh, 10, "peer: a fresh script")
+    yield _row("score a new small checkpoint", warm, fresh, 10, "a fresh script")
 
 
 BENCHMARKS = {
