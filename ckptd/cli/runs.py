@@ -36,19 +36,16 @@ def runs_command(place: str, sort: str | None, as_json: bool) -> None:
     Example:
       ckptd runs sweep --sort val_acc
     """
-    show_table(runs_in(place, sort), place, as_json)
-
-
-def show_table(table: Table, where: str, as_json: bool) -> None:
+    table = runs_in(place, sort)
     if as_json:
         show_json(table.rows)
     elif table.rows:
         width = shutil.get_terminal_size(_DEFAULT_TERMINAL).columns
         show_styled([*_table_lines(table.rows, width), ""])
-        for line in _what_could_be_freed(table, shlex.quote(where)):
+        for line in _what_could_be_freed(table, shlex.quote(place)):
             show(line)
     else:
-        show(f"there is no checkpoint in {where}")
+        show(f"there is no checkpoint in {place}")
 
 
 def _table_lines(rows: Sequence[Row], width: int) -> Iterator[str]:
@@ -135,11 +132,8 @@ def _what_could_be_freed(table: Table, where: str) -> Iterator[str]:
         "--keep-last 1": table.spare,
         "--empty-trash": table.trash,
     }
-    ending = (
-        ""
-        if table.is_mirror or any(ways.values())
-        else " There is nothing that pruning would free."
-    )
+    is_lean = not table.is_mirror and not any(ways.values())
+    ending = " There is nothing that pruning would free." if is_lean else ""
     yield f"{counted(len(table.rows), 'run')}, {size}.{ending}"
     for option, freed in ways.items():
         if freed:

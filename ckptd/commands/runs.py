@@ -63,17 +63,14 @@ def runs_in(place: str, sort: str | None = None) -> Table:
             if scope in stale or listed is None or any(s.setup.config is None for s in listed):
                 opened.with_run(scope, lambda run: read_setups(run, configs=True))
         summaries = tree.with_repair(lambda: all_summaries(tree))
-        return table_of(summaries, tree.clock(), sort, _top(summaries, tree.location.top))
+        return _table_of(summaries, tree.clock(), sort, tree.location.top)
 
     return query(location_of(Path(place)), gather)
 
 
-def _top(summaries: list[Summary], top: str) -> str:
-    """A run's `checkpoints` directory stands for the run."""
-    return next((s.run for s in summaries if within(top, s.run) and within(s.path, top)), top)
-
-
-def table_of(summaries: list[Summary], now: float, sort: str | None, top: str = ".") -> Table:
+def _table_of(summaries: list[Summary], now: float, sort: str | None, top: str) -> Table:
+    # A run's `checkpoints` directory stands for the run.
+    top = next((s.run for s in summaries if within(top, s.run) and within(s.path, top)), top)
     shown = [each for each in summaries if within(each.run, top)]
     lost = [each.summary for table in standings(shown, 1, now) for each in table if not each.reason]
     return Table(

@@ -25,6 +25,7 @@ from ckptd.sweeps.summaries import Setup, Summary, newest_of
 
 _HIDDEN_CONFIGS = {".hydra": "config.yaml"}
 _MOST_SOURCES = 12
+_SUMMED = ("checkpoints", "size", "trash")
 _NOT_OF_TRAINING = frozenset({"tokenizer", "generation", "preprocessor"})
 _MARKER_WORDS = ENDED | {"train", "training", "run"}
 
@@ -54,9 +55,7 @@ def all_summaries(tree: Tree, run: Run | None = None) -> list[Summary]:
     found = [each for each in found if each.size or (tree.location.root / each.run).is_dir()]
     for each in sorted(found, key=lambda each: (not each.result, -each.checkpoints)):
         if main := runs.get(each.run):
-            sums = {
-                f: getattr(main, f) + getattr(each, f) for f in ("checkpoints", "size", "trash")
-            }
+            sums = {field: getattr(main, field) + getattr(each, field) for field in _SUMMED}
             ending = main.ending or ("likely" if each.saved >= main.saved else None)
             flags = {"is_pinned": main.is_pinned or each.is_pinned, "ending": ending}
             each = replace(main, saved=max(main.saved, each.saved), **sums, **flags)

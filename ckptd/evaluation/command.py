@@ -9,7 +9,7 @@ from typing import Any
 
 from ckptd.errors import EvaluatorError
 from ckptd.evaluation.evaluator import ORIGINAL_VARIABLE, Evaluator, Results
-from ckptd.evaluation.scores import MAIN_LOSS
+from ckptd.normalize.metric_names import MAIN_LOSS
 from ckptd.text import cause
 from ckptd.workers.output import Output
 from ckptd.workers.process import ending_text

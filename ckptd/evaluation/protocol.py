@@ -13,8 +13,9 @@ from ckptd.errors import EvaluatorError
 from ckptd.evaluation import allocator, images, leaks, randomness, sizes, weights
 from ckptd.evaluation.batches import BatchCache, Snapshot
 from ckptd.evaluation.evaluator import Evaluator, Poisoned, Results
-from ckptd.evaluation.scores import MAIN_LOSS, Means, description, is_number, number
+from ckptd.evaluation.scores import Means, description, is_number, number
 from ckptd.evaluation.user_file import UserFile
+from ckptd.normalize.metric_names import MAIN_LOSS
 
 SEED = 0
 DATA_SEED = 1  # With one seed, noise drawn in `loss` would equal noise drawn for the data.
@@ -128,19 +129,18 @@ def _usable_device(name: str) -> torch.device:
 class _Host:
     """This process's session. Its station starts another process for another evaluator."""
 
-    def __init__(self) -> None:
-        self._session: Session | None = None
-        self._failed = False
+    current: Session | None = None
+    _failed = False
 
     @contextmanager
     def session(self, evaluator: Evaluator) -> Iterator[Session]:
-        if self._failed and self._session and self._session.file.forget_if_project_changed():
-            self._session = None
+        if self._failed and self.current and self.current.file.forget_if_project_changed():
+            self.current = None
         self._failed = True
         allocator.reuse_freed_memory()
         try:
-            self._session = self._session or Session(evaluator)
-            yield self._session
+            self.current = self.current or Session(evaluator)
+            yield self.current
         except (EvaluatorError, Poisoned) as error:
             failure = error.failure if isinstance(error, Poisoned) else error
             named = EvaluatorError(f"{evaluator.name}: {failure}", failure.details)
@@ -148,9 +148,6 @@ class _Host:
                 raise Poisoned(named) from None
             raise named from None
         self._failed = False
-
-    def leaked(self) -> int:
-        return self._session.gauge.leaked() if self._session else 0
 
 
 def _is_healthy(device: str) -> bool:
@@ -176,4 +173,4 @@ def evaluate(evaluator: Evaluator, copy: str, run: str, original: str) -> Result
 
 
 def leaked(evaluator: Evaluator) -> int:
-    return _HOST.leaked()
+    return _HOST.current.gauge.leaked() if _HOST.current else 0

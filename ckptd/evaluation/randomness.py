@@ -8,8 +8,6 @@ from functools import partial
 
 import torch
 
-Restore = list[Callable[[], object]]
-
 
 def seed(value: int) -> None:
     random.seed(value)
@@ -18,35 +16,34 @@ def seed(value: int) -> None:
         numpy.random.seed(value)
 
 
-def _capture() -> Restore:
-    restore: Restore = [
+def _restorers() -> list[Callable[[], object]]:
+    """Each puts one generator back as it is now."""
+    found: list[Callable[[], object]] = [
         partial(random.setstate, random.getstate()),
         partial(torch.set_rng_state, torch.get_rng_state()),
     ]
     if numpy := sys.modules.get("numpy"):
-        restore.append(partial(numpy.random.set_state, numpy.random.get_state()))
+        found.append(partial(numpy.random.set_state, numpy.random.get_state()))
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        restore.append(partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
-    return restore
-
-
-def _apply(restore: Restore) -> None:
-    for step in restore:
-        step()
+        found.append(partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
+    return found
 
 
 class Stream:
     """A sequence of random numbers that neither sees nor disturbs what is drawn outside it."""
 
     def __init__(self, value: int) -> None:
-        self._resume: Restore = [partial(seed, value)]
+        self._other: list[Callable[[], object]] = [partial(seed, value)]
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        outside = _capture()
-        _apply(self._resume)
+        self._swap()
         try:
             yield
         finally:
-            self._resume = _capture()
-            _apply(outside)
+            self._swap()
+
+    def _swap(self) -> None:
+        restorers, self._other = self._other, _restorers()
+        for restore in restorers:
+            restore()

@@ -12,6 +12,7 @@ from concurrent.futures import (
 )
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any
@@ -19,7 +20,7 @@ from typing import Any
 from ckptd.config.settings import Settings
 from ckptd.errors import EvaluatorError
 from ckptd.evaluation.evaluator import ORIGINAL_VARIABLE, Evaluator, Results
-from ckptd.evaluation.station import Station, evaluate_on_node, failure_of
+from ckptd.evaluation.station import Station, blamed_on, evaluate_on_node
 from ckptd.evaluation.versions import current_evaluator, mentions
 from ckptd.findings import Evaluation
 
@@ -30,11 +31,11 @@ class Scorer:
     def __init__(self, settings: Settings, cluster: Executor | None) -> None:
         self._settings = settings
         self._cluster = cluster
-        self._stations = [Station() for _ in settings.eval_devices]
+        self._stations = {Station(): device for device in settings.eval_devices}
         # The last to finish goes first, so that one warm worker serves when there is no backlog.
-        self._free: LifoQueue[int] = LifoQueue()
-        for index in reversed(range(len(self._stations))):
-            self._free.put(index)
+        self._free: LifoQueue[Station] = LifoQueue()
+        for station in reversed(self._stations):
+            self._free.put(station)
         self._directory = os.getcwd()
         self._version = "unreadable"
         self._closed: Future[Any] = Future()
@@ -59,7 +60,7 @@ class Scorer:
         if self._cluster is None:
             evaluator = self._current()
             with ThreadPoolExecutor(len(self._stations)) as threads:
-                devices = (replace(evaluator, device=each) for each in self._settings.eval_devices)
+                devices = (replace(evaluator, device=each) for each in self._stations.values())
                 list(threads.map(Station.check, self._stations, devices))
             return
         # A cluster's job may queue for hours, and this machine need not have its device.
@@ -68,10 +69,8 @@ class Scorer:
 
     def evaluate(self, copy: Path, run: Path, original: Path | None = None) -> Evaluation:
         paths = [str(path.absolute()) if path else "" for path in (copy, run, original)]
-        if self._cluster is None:
-            scores, images = self._here(self._current(), *paths)
-        else:
-            scores, images = self._on_cluster(self._cluster, self._current(), *paths)
+        run_on = self._here if self._cluster is None else partial(self._on_cluster, self._cluster)
+        scores, images = run_on(self._current(), *paths)
         return Evaluation(scores=scores, images=images)
 
     def close(self) -> None:
@@ -87,22 +86,17 @@ class Scorer:
         return evaluator
 
     def _here(self, evaluator: Evaluator, *paths: str) -> Results:
-        index = self._free.get()
+        station = self._free.get()
         try:
-            device = self._settings.eval_devices[index]
-            return self._stations[index].evaluate(replace(evaluator, device=device), *paths)
+            return station.evaluate(replace(evaluator, device=self._stations[station]), *paths)
         finally:
-            self._free.put(index)
+            self._free.put(station)
 
     def _on_cluster(self, cluster: Executor, evaluator: Evaluator, *paths: str) -> Results:
-        try:
+        with blamed_on(evaluator):
             job = cluster.submit(evaluate_on_node, evaluator, *paths)
             wait([job, self._closed], return_when=FIRST_COMPLETED)
             if not job.done():
                 job.cancel()
                 raise CancelledError
             return job.result()
-        except EvaluatorError:
-            raise
-        except Exception as error:
-            raise failure_of(evaluator, error) from error

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ckptd.errors import EvaluatorError
-from ckptd.normalize.metric_names import direction
+from ckptd.normalize.metric_names import MAIN_LOSS, direction
 
-MAIN_LOSS = "val_loss"
 WEIGHT = "weight"
 
 

@@ -2,8 +2,9 @@
 
 import logging
 import threading
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ckptd.errors import EvaluatorError, WorkerError
@@ -36,18 +37,13 @@ class Station:
             self._stop_worker()
 
     def _run(self, evaluator: Evaluator, job: str, *args: str) -> Any:
-        try:
-            with self._turn:
-                pool = self._pool_for(evaluator)
-                done = pool.submit(call_host, job, evaluator, *args)
-                survived = not isinstance(done.exception(), WorkerError)
-                if job == "evaluate" and evaluator.file and survived:
-                    self._replace_if_leaking(pool, evaluator)
-                return done.result()
-        except EvaluatorError:
-            raise
-        except Exception as error:
-            raise failure_of(evaluator, error) from error
+        with blamed_on(evaluator), self._turn:
+            pool = self._pool_for(evaluator)
+            done = pool.submit(call_host, job, evaluator, *args)
+            survived = not isinstance(done.exception(), WorkerError)
+            if job == "evaluate" and evaluator.file and survived:
+                self._replace_if_leaking(pool, evaluator)
+            return done.result()
 
     def _replace_if_leaking(self, pool: WorkerPool, evaluator: Evaluator) -> None:
         with suppress(WorkerError):  # The pool replaces a worker that has died.
@@ -80,12 +76,19 @@ class Station:
             self._current[1].shutdown(wait=False, cancel_futures=True)
 
 
-def failure_of(evaluator: Evaluator, error: BaseException) -> EvaluatorError:
-    if isinstance(error, Poisoned):
-        return error.failure
-    problem = "the worker was stopped" if isinstance(error, CancelledError) else cause(error)
-    details = "".join(getattr(error.__cause__ or error, "__notes__", ()))
-    return EvaluatorError(f"{evaluator.name}: {problem}", details)
+@contextmanager
+def blamed_on(evaluator: Evaluator) -> Iterator[None]:
+    """Turn every failure into an EvaluatorError."""
+    try:
+        yield
+    except EvaluatorError:
+        raise
+    except Poisoned as error:
+        raise error.failure from error
+    except Exception as error:
+        problem = "the worker was stopped" if isinstance(error, CancelledError) else cause(error)
+        details = "".join(getattr(error.__cause__ or error, "__notes__", ()))
+        raise EvaluatorError(f"{evaluator.name}: {problem}", details) from error
 
 
 _OF_THIS_NODE = Station()

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,6 +26,7 @@ ARGUMENTS = {
 }
 ON_REQUEST = ("run", "device")
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
+_NAMEABLE = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _OWN_CODE = str(Path(__file__).parent)
 
 
@@ -117,11 +119,7 @@ def _bind(function: Any, args: tuple[Any, ...], offered: dict[str, Any]) -> insp
     signature = inspect.signature(function)
     named = {name: value for name, value in offered.items() if name in signature.parameters}
     others = [p for p in signature.parameters.values() if p.name not in named]
-    if (
-        args
-        and others
-        and others[0].kind in (others[0].POSITIONAL_OR_KEYWORD, others[0].KEYWORD_ONLY)
-    ):
+    if args and others and others[0].kind in _NAMEABLE:
         return signature.bind(**{others[0].name: args[0]}, **named)
     return signature.bind(*(args if others else ()), **named)
 
@@ -130,7 +128,7 @@ def _import(path: Path, source: bytes) -> ModuleType:
     """Run `source` as the module at `path`, with the imports that its project would give it."""
     sys.dont_write_bytecode = True  # The project may lie in a watched tree.
     sys.argv[:] = [str(path)]
-    packages = list(_packages_around(path))
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
     _extend_import_path(path, packages)
     name = ".".join([*(package.name for package in reversed(packages)), path.stem])
     module = ModuleType(name)
@@ -141,13 +139,6 @@ def _import(path: Path, source: bytes) -> ModuleType:
         sys.modules[name] = module  # Dataclasses and a DataLoader's workers look it up there.
     exec(code, vars(module))
     return module
-
-
-def _packages_around(path: Path) -> Iterator[Path]:
-    for directory in path.parents:
-        if not (directory / "__init__.py").is_file():
-            return
-        yield directory
 
 
 def _extend_import_path(path: Path, packages: list[Path]) -> None:

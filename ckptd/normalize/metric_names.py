@@ -25,6 +25,7 @@ SO_FAR = words("best min max lowest highest")
 NO_QUALITY = words("""
     lr time runtime second seconds sec speed throughput fps memory mem length len norm epoch epochs
     samples steps tokens size count num std""")
+MAIN_LOSS = "val_loss"
 NAMELESS = "unnamed score"
 # The best value so far of a ReduceLROnPlateau, signed so that lower is better.
 PLATEAU = "plateau scheduler"

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
+from ckptd.filesystem.paths import basename
 from ckptd.findings import History
 from ckptd.formats.content.scalars import number
 from ckptd.formats.content.tensors import Tensor
@@ -29,7 +30,8 @@ _EPOCH_IN_NAME = re.compile(r"epoch=(\d{1,9})")
 def metrics(content: Any, step: int | None, epoch: int | None) -> dict[str, float]:
     found: dict[str, float] = {}
     for holder in holders(content):
-        sources = (_flat(holder, epoch), _monitored(holder, epoch), _logged_at(holder, step))
+        logged = ((name, raw) for name, at, raw in _logged(holder, step) if at == step)
+        sources = (_flat(holder, epoch), _monitored(holder, epoch), logged)
         for name, raw in chain(*sources, _last_of_each_epoch(holder, epoch)):
             if name not in found and (value := number(_unquoted(raw))) is not None:
                 found[name] = float(value)
@@ -126,9 +128,7 @@ def _monitored(holder: dict[Any, Any], epoch: int | None) -> _Scores:
 
 def _is_stale(top: Any, epoch: int | None) -> bool:
     """`current_score` is only updated by a save that makes the top k, so last.ckpt's may be old."""
-    names = (
-        [path.rpartition("/")[2] for path in top if type(path) is str] if type(top) is dict else []
-    )
+    names = (basename(path) for path in top if type(path) is str) if type(top) is dict else ()
     epochs = [int(match[1]) for name in names if (match := _EPOCH_IN_NAME.search(name))]
     return bool(epochs) and epoch is not None and epoch not in epochs
 
@@ -140,20 +140,14 @@ def _last_of_each_epoch(holder: dict[Any, Any], epoch: int | None) -> _Scores:
             yield name, values[-1]
 
 
-def _log_entries(holder: dict[Any, Any]) -> list[dict[Any, Any]]:
+def _logged(holder: dict[Any, Any], step: int | None = None) -> Iterator[tuple[str, int, Any]]:
+    """The Hugging Face Trainer's scores with their steps: all, or those at one step."""
     log = holder.get("log_history")
-    entries = log if isinstance(log, list) else []
-    return [each for each in entries if isinstance(each, dict) and type(each.get("step")) is int]
-
-
-def _logged_at(holder: dict[Any, Any], step: int | None) -> _Scores:
-    for entry in _log_entries(holder):
-        if entry["step"] == step:
-            yield from ((name, value) for name, value in entry.items() if _is_logged_score(name))
-
-
-def _is_logged_score(name: Any) -> bool:
-    return _may_be_score(name) and "norm" not in tokens(name)
+    for entry in log if isinstance(log, list) else ():
+        at = entry.get("step") if isinstance(entry, dict) else None
+        if type(at) is int and step in (None, at):
+            names = (name for name in entry if _may_be_score(name) and "norm" not in tokens(name))
+            yield from ((name, at, entry[name]) for name in names)
 
 
 def histories(content: Any) -> dict[str, History]:
@@ -164,15 +158,14 @@ def histories(content: Any) -> dict[str, History]:
             numbers: Any = values if is_floats(values) else map(number, values)
             with suppress(TypeError):  # An item is no number.
                 found.setdefault(name, History(range(len(values)), array("f", numbers)))
-        for entry in _log_entries(holder):
-            for name, raw in entry.items():
-                if _is_logged_score(name) and (value := number(raw)) is not None:
-                    logged.setdefault(name, {})[entry["step"]] = value
+        for name, step, raw in _logged(holder):
+            if (value := number(raw)) is not None:
+                logged.setdefault(name, {})[step] = value
     return found | {name: History.of(points) for name, points in logged.items()}
 
 
 def has_histories(content: Any) -> bool:
-    return any(_log_entries(holder) or any(_series(holder)) for holder in holders(content))
+    return any(any(_logged(holder)) or any(_series(holder)) for holder in holders(content))
 
 
 def _series(holder: dict[Any, Any]) -> _Scores:

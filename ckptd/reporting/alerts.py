@@ -85,14 +85,11 @@ class _Receiver:
         self._environment = {**os.environ, **environment}
         self._environment.pop("NOTIFY_SOCKET", None)
         self._queue: SimpleQueue[bytes | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="alerts", daemon=True)
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self._closed = False
-
-    def start(self) -> "_Receiver":
+        self._thread = threading.Thread(target=self._serve, name="alerts", daemon=True)
         self._thread.start()
-        return self
 
     def post(self, line: bytes) -> None:
         if self._queue.qsize() < LONGEST_BACKLOG:
@@ -153,7 +150,7 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 def _command(argv: Sequence[str], timeout: float) -> _Receiver:
     if shutil.which(argv[0]) is None:
         raise UsageError(f"--on-event: {argv[0]} is not a program; check its path and its x bit")
-    return _Receiver(f"--on-event {argv[0]}", argv, {}, timeout).start()
+    return _Receiver(f"--on-event {argv[0]}", argv, {}, timeout)
 
 
 def _apprise(url: str, timeout: float) -> _Receiver:
@@ -164,5 +161,6 @@ def _apprise(url: str, timeout: float) -> _Receiver:
     argv = (sys.executable, "-P", "-m", notifier.__name__)
     receiver = _Receiver(name, argv, {notifier.URL_VARIABLE: url}, timeout)
     if receiver.run(b"") == f"exit status {notifier.INVALID_URL}":
+        receiver.close(0.0)
         raise UsageError(f"{name} is not a URL that apprise accepts; `apprise --details` has them")
-    return receiver.start()
+    return receiver

@@ -66,7 +66,7 @@ def _entries(points: Iterable[Point]) -> Iterator[Entry | Scalars]:
     for point in latest.values():
         value = point.value
         if isinstance(value, bytes | str):
-            yield entry_of(point)
+            yield entry_of(point, value)
             continue
         history = value if isinstance(value, History) else History.of({point.step: value})
         if history.steps:

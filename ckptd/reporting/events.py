@@ -110,11 +110,9 @@ def summary_record(values: list[dict[str, Any]], step: int, wall_time: float) ->
     return _framed(_events().Event(wall_time=wall_time, step=step, summary={"value": values}))
 
 
-def entry_of(point: Point) -> Entry:
-    """For an image or a text."""
-    assert isinstance(point.value, bytes | str)
+def entry_of(point: Point, image_or_text: bytes | str) -> Entry:
     event = _events().Event(wall_time=point.wall_time, step=point.step)
-    event.summary.value.add(tag=printable(point.tag), **_fields_of(point.value))
+    event.summary.value.add(tag=printable(point.tag), **_fields_of(image_or_text))
     return _entry(event, _framed(event))
 
 

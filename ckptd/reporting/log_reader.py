@@ -130,13 +130,13 @@ def _in_table(file: BinaryIO, log: Log) -> _Values:
             log.offset += len(line)
         elif len(cells) < len(log.columns) or len(cells[-1]) < len(before[-1]) or before == [""]:
             return  # The row is still being written.
-        step, epoch = (_count(cells, index) for index in (step_at, epoch_at))
+        numbers = list(map(_number, cells))
+        step, epoch = _count(numbers, step_at), _count(numbers, epoch_at)
         if (axis := epoch if step_at is None else step) is None or len(cells) > len(log.columns):
             continue
         before = cells
-        for name, cell in zip(log.columns, cells, strict=False):
-            if (value := _number(cell)) is not None:
-                yield name, Logged(axis, value, epoch)
+        row = zip(log.columns, numbers, strict=False)
+        yield from ((name, Logged(axis, value, epoch)) for name, value in row if value is not None)
 
 
 def _in_json_lines(file: BinaryIO, log: Log) -> _Values:
@@ -146,22 +146,21 @@ def _in_json_lines(file: BinaryIO, log: Log) -> _Values:
         if is_unfinished or (count > _MOST_HEADER_LINES and not log.is_log):
             return
         row = _numbers_in(line)
-        step_at, epoch_at = _counter_columns(tuple(row))
-        step, epoch = (_count(list(row.values()), index) for index in (step_at, epoch_at))
+        step, epoch = (_count(list(row.values()), at) for at in _counter_columns(tuple(row)))
         if (axis := epoch if step is None else step) is not None:
             log.is_log = True
-            yield from ((name, Logged(axis, float(cell), epoch)) for name, cell in row.items())
+            yield from ((name, Logged(axis, value, epoch)) for name, value in row.items())
         if log.is_log:
             log.offset = file.tell()
 
 
-def _numbers_in(line: bytes) -> dict[str, str]:
+def _numbers_in(line: bytes) -> dict[str, float]:
     try:
         row = json.loads(line, parse_int=float)
     except (ValueError, RecursionError):
         return {}
     pairs = row.items() if isinstance(row, dict) else ()
-    return {name: repr(value) for name, value in pairs if type(value) is float}
+    return {name: value for name, value in pairs if type(value) is float}
 
 
 def _cells(line: bytes) -> list[str]:
@@ -193,6 +192,6 @@ def _number(cell: str) -> float | None:
         return None
 
 
-def _count(cells: list[str], index: int | None) -> int | None:
-    value = _number(cells[index]) if index is not None and index < len(cells) else None
+def _count(row: Sequence[float | None], index: int | None) -> int | None:
+    value = row[index] if index is not None and index < len(row) else None
     return int(value) if value is not None and 0 <= value < 1 << 63 else None

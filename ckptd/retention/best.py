@@ -84,8 +84,9 @@ def _by_scheduler(series: Sequence[Record]) -> Reasons:
 def _top(ranking: Ranking, count: int) -> Reasons:
     best = "best" if count == 1 else f"best {count}"
     kept: set[str] = set()
-    for index, (words, ranked) in enumerate(((ranking.metric, ranking.usable), *ranking.rivals)):
+    for index, (words, column) in enumerate(((ranking.metric, ranking.ranked), *ranking.rivals)):
         kind = Why.PERHAPS_BEST if index else Why.BEST
+        ranked = [record for _, record in column if record.is_usable]
         # A best that survives only as a copy does not stand in for a file of the trainer's.
         there = [record for record in ranked if record.is_there]
         for records, text in ((ranked, words), (there, f"{words} of those in place")):

@@ -103,13 +103,10 @@ def _duplicates(records: Sequence[Record], settings: Settings) -> set[str]:
     """Versions of a name such as `last.ckpt` that a numbered file repeats, and so preserves."""
     if settings.keep_copies is not None:
         return set()
-    numbered = {r.digest_as_saved for r in records if _preserves(r)}
+    # Pruned files count too: if no keep rule wants the numbered file, none wants its content.
+    whole = (r for r in records if r.status == "ok" and r.place != "gone")
+    numbered = {r.digest_as_saved for r in whole if r.save.position}
     return {r.id for r in records if not r.save.position and r.digest and r.digest in numbered}
-
-
-def _preserves(record: Record) -> bool:
-    """If a keep rule has pruned the numbered file, that content is not wanted either."""
-    return bool(record.save.position) and record.status == "ok" and record.place != "gone"
 
 
 def _overwritable(series: list[Record], settings: Settings, now: float) -> list[Record]:

@@ -16,7 +16,8 @@ def uncovered(healthy: Sequence[Record]) -> Reasons:
         more = {name: n for name, n in holds.items() if n > later.get(name, 0)}
         if more and later:
             name = "optimizer state" if "optimizer state" in more else min(more)
-            yield record, Reason(Why.DOUBT, f"newest with {'more ' if name in later else ''}{name}")
+            what = f"more {name}" if name in later else name
+            yield record, Reason(Why.SAFETY, f"newest with {what}")
         later |= more
 
 
@@ -26,7 +27,7 @@ def last_of_other_runs(series: Sequence[Record]) -> Reasons:
     last = {record.save.tuned: record for record in stating if record.is_good}
     if len(last) > 1 and not _is_a_schedule(stating):
         for record in (record for record in last.values() if record is not stating[-1]):
-            yield record, Reason(Why.DOUBT, f"newest with {record.save.tuned}")
+            yield record, Reason(Why.SAFETY, f"newest with {record.save.tuned}")
 
 
 def _is_a_schedule(saves: Sequence[Record]) -> bool:

@@ -89,10 +89,8 @@ def next_change(records: Sequence[Record], policy: Policy, now: float) -> float 
     times = [_expiry(r.trashed, policy) for r in in_trash(records) if r.trashed]
     times += copies.changes(records, settings)
     times += [r.report.waits_until for r in records if r.report]
-    if settings.keep_broken is not None:
-        times += [
-            time for s in by_series(records).values() for _, time in broken_until(s, settings)
-        ]
+    for series in by_series(records).values() if settings.keep_broken is not None else ():
+        times += [time for _, time in broken_until(series, settings)]
     if settings.keep_within:
         times += [r.save.mtime + settings.keep_within for r in records if r.is_there]
     return min((time for time in times if time > now), default=None)

@@ -107,12 +107,8 @@ def _tied(series: Sequence[Record], values: list[_Value]) -> tuple[_Ties, _Ties]
         shift = max(found, key=lambda shift: (in_time[shift], len(found[shift])))
         # An extra value or save at 0 may be from before training, or show where counting begins.
         other = (0 in counters.values()) - any(axis(value.logged) == 0 for value in values)
-        if (
-            in_time[shift]
-            or not other
-            or shift == -other
-            or (shift and _ends_agree(series, found[shift], shift))
-        ):
+        is_settled = in_time[shift] or other in (0, -shift)
+        if is_settled or (shift and _ends_agree(series, found[shift], shift)):
             return found[shift], {}
         return found[shift], found[0 if shift else other]
 

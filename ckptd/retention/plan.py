@@ -1,7 +1,7 @@
 """The plan: each checkpoint's reasons to stay. One that is there with none may go."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ def plan(records: Sequence[Record], policy: Policy, pointers: Pointers, now: flo
     keep(_pointed_to(present, set(reasons), pointers))
     if not policy.settings.prunes:
         keep(
-            (record, Reason(Why.NO_RULE, "no keep rule"))
+            (record, Reason(Why.RULE, "no keep rule"))
             for record in present
             if record.id not in reasons and record.id not in broken
         )
@@ -66,28 +66,20 @@ def doomed(records: Iterable[Record], reasons: Plan) -> list[Record]:
 
 
 def _by_rules(series: list[Record], policy: Policy, now: float) -> Reasons:
+    """By position, and also by time where the two disagree by more than a burst of copying."""
     settings = policy.settings
     numbered = bool(series[0].save.position)
     healthy = [record for record in series if record.is_good]
     if not numbered and not settings.prunes:
-        recent = Reason(Why.RECENT_VERSION, "recent version")
+        recent = Reason(Why.SAFETY, "recent version")
         yield from ((record, recent) for record in healthy[-HISTORY:-1])
-    for order in _orders(healthy) if numbered else (healthy,):
+    in_time = in_order_of_time(healthy) if numbered else healthy
+    for order in (healthy, in_time) if in_time != healthy else (healthy,):
         for rule in RULES:
             yield from ((r, Reason(Why.RULE, text)) for r, text in rule(order, settings, now))
-        if order and order is healthy:
-            yield order[-1], Reason(Why.LATEST, "latest")
-        elif order:
-            yield order[-1], Reason(Why.NEWEST, "newest by time")
-
+        last = (Why.LATEST, "latest") if order is healthy else (Why.SAFETY, "newest by time")
+        yield from ((record, Reason(*last)) for record in order[-1:])
     yield from best_reasons(series, policy)
-
-
-def _orders(healthy: list[Record]) -> Iterator[list[Record]]:
-    """By position, and also by time where the two disagree by more than a burst of copying."""
-    yield healthy
-    if (in_time := in_order_of_time(healthy)) != healthy:
-        yield in_time
 
 
 def _always(series: list[Record], policy: Policy, broken: set[str]) -> Reasons:
@@ -100,23 +92,23 @@ def _always(series: list[Record], policy: Policy, broken: set[str]) -> Reasons:
     expendable = _middle_of_nan_stretches(series)
     for record in present:
         if not record.save.position:
-            yield record, Reason(Why.UNNUMBERED, "no position in its name")
+            yield record, Reason(Why.SAFETY, "no position in its name")
         if record.save.doubt:
-            yield record, Reason(Why.DOUBT, record.save.doubt)
+            yield record, Reason(Why.SAFETY, record.save.doubt)
         if record.status != "ok" and record.id not in expendable and record.id not in broken:
             text = "not yet checked" if record.status == "unchecked" else record.status
-            yield record, Reason(Why.NOT_GOOD, text)
+            yield record, Reason(Why.SAFETY, text)
 
     whole = [record for record in present if record.status in WHOLE]
     if whole and all(record.rebuilt for record in whole):
-        rebuilt = Reason(Why.REBUILT, "the catalog was rebuilt; until the next save")
+        rebuilt = Reason(Why.SAFETY, "the catalog was rebuilt; until the next save")
         yield from ((record, rebuilt) for record in whole)
     if arrived := [record for record in whole if not (record.first_sight or record.rebuilt)]:
         last = max(arrived, key=lambda record: record.ordinal)
         # An old file that is copied in keeps its mtime. A time in the future proves no order.
         top = whole[-1]
         if last is not top and last.save.mtime >= min(top.save.mtime, top.arrival.at):
-            yield last, Reason(Why.NEWEST, "most recently written")
+            yield last, Reason(Why.SAFETY, "most recently written")
     yield from _tops_of_earlier_attempts([record for record in series if record.is_good])
 
 
@@ -171,7 +163,7 @@ def _pointed_to(present: list[Record], kept: set[str], pointers: Pointers) -> Re
         if pointer.best:
             yield record, Reason(Why.TRAINERS_BEST, "trainer's best")
         else:
-            yield record, Reason(Why.POINTED_TO, f"named by {basename(pointer.source)}")
+            yield record, Reason(Why.SAFETY, f"named by {basename(pointer.source)}")
 
 
 def _tied(present: list[Record], reasons: Plan) -> Reasons:

@@ -5,6 +5,7 @@ from itertools import dropwhile, groupby, pairwise
 from typing import NamedTuple
 
 from ckptd.normalize.metric_names import (
+    MAIN_LOSS,
     UNKNOWN,
     Mode,
     direction,
@@ -24,7 +25,6 @@ from ckptd.retention.scores import (
     recorded_columns,
 )
 
-VALIDATION_LOSS = "val_loss"
 _MOST_RIVALS = 3
 
 
@@ -42,7 +42,7 @@ class Ranking(NamedTuple):
     mode: Mode
     ranked: Column
     doubt: str | None = None
-    rivals: tuple[tuple[str, list[Record]], ...] = ()
+    rivals: tuple[tuple[str, Column], ...] = ()
     is_chosen: bool = False
     is_backed: bool = True
 
@@ -79,7 +79,7 @@ def rank(series: Sequence[Record], policy: Policy) -> Ranking | None:
         )
         if rankings := [ranking for ranking in found if ranking.ranked][: 1 + _MOST_RIVALS]:
             first, *others = rankings
-            rivals = [(other.metric, other.usable) for other in others]
+            rivals = [(other.metric, other.ranked) for other in others]
             rivals += [rival for ranking in rankings for rival in ranking.rivals]
             return first._replace(rivals=tuple(rivals))
     return None
@@ -104,7 +104,7 @@ def _choices(
         stated = dict(explaining) | dict(monitored)
         yield _Choice([(name, stated.get(name)) for name in _meant_by(wanted, recorded)[:1]], True)
         return
-    main = [VALIDATION_LOSS] * (VALIDATION_LOSS in evaluated)
+    main = [MAIN_LOSS] if MAIN_LOSS in evaluated else []
     # An evaluator's bare `loss` is a validation loss, unlike a trainer's.
     bare = sorted((name for name in evaluated if standing(f"val {name}") == 0), key=len)
     for name in main + _known(evaluated, mode) + bare:
@@ -230,20 +230,17 @@ def _by(
         sign = 1 if mode == "min" else -1
         return sorted((p for p in column if competes(p[1])), key=lambda pair: sign * pair[0])
 
-    def usable(column: Column) -> list[Record]:
-        return [record for _, record in column if record.is_usable]
-
     likely, other = (measured, literal) if column[0][0] in PLACEHOLDERS else (literal, measured)
-    rivals = []
+    rivals: list[tuple[str, Column]] = []
     if way.doubt:
         opposite: Mode = "min" if way.mode == "max" else "max"
         words = f"{name} if {'lower' if opposite == 'min' else 'higher'} is better"
-        rivals.append((words, usable(ranked(measured[::-1], opposite))))
+        rivals.append((words, ranked(measured[::-1], opposite)))
     if len(other) != len(likely):
         words = f"{name} if 0 {'is a' if other is literal else 'is no'} score"
-        rivals.append((words, usable(ranked(other, way.mode))))
+        rivals.append((words, ranked(other, way.mode)))
     if not evaluator and (shifted := other_column(history, name)):
-        rivals.append((f"{name} if the log is off by one", usable(ranked(shifted, way.mode))))
+        rivals.append((f"{name} if the log is off by one", ranked(shifted, way.mode)))
     found = ranked(likely, way.mode)
     return Ranking(
         name, evaluator, way.mode, found, way.doubt, tuple(rivals), choice.is_chosen, way.is_backed

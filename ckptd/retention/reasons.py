@@ -9,24 +9,17 @@ from ckptd.records import Record
 
 class Why(Enum):
     RULE = auto()
-    NO_RULE = auto()
     LATEST = auto()
-    NEWEST = auto()
     BEST = auto()
     PERHAPS_BEST = auto()
     TRAINERS_BEST = auto()
-    POINTED_TO = auto()
     PINNED = auto()
     WAITING = auto()
     UNMIRRORED = auto()
     EARLIER_ATTEMPT = auto()
-    RECENT_VERSION = auto()
-    UNNUMBERED = auto()
     UNRANKED = auto()
-    NOT_GOOD = auto()
-    DOUBT = auto()
-    REBUILT = auto()
     TIED = auto()
+    SAFETY = auto()  # Any other reason: it may be needed, and whole.
 
 
 class Reason(NamedTuple):

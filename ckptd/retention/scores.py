@@ -69,10 +69,8 @@ def _rises_and_falls(column: Column) -> bool:
 
 def other_column(series: Sequence[Record], name: str) -> Column:
     """The values that a metric from a log has under the other reading of the log's counter."""
-    doubted = (
-        r for r in series if r.report and r.report.other_scores and name not in r.save.metrics
-    )
-    return _columns([(r.report.other_scores, r) for r in doubted if r.report]).get(name, [])
+    reports = ((r.report, r) for r in series if r.report and name not in r.save.metrics)
+    return _columns([(report.other_scores, r) for report, r in reports]).get(name, [])
 
 
 def _columns(rows: Sequence[tuple[dict[str, float], Record]]) -> dict[str, Column]:

@@ -10,15 +10,7 @@ from ckptd.retention.reasons import Plan, Why
 
 # These keep a save for its weights. With any other reason, such as a pin, a doubt or a pointer
 # to resume from, it stays whole.
-_FOR_ITS_WEIGHTS = {
-    Why.RULE,
-    Why.NO_RULE,
-    Why.BEST,
-    Why.PERHAPS_BEST,
-    Why.TRAINERS_BEST,
-    Why.UNRANKED,
-    Why.TIED,
-}
+_FOR_ITS_WEIGHTS = {Why.RULE, Why.BEST, Why.PERHAPS_BEST, Why.TRAINERS_BEST, Why.UNRANKED, Why.TIED}
 
 
 def to_slim(records: Sequence[Record], settings: Settings, reasons: Plan) -> Iterator[Record]:
@@ -26,14 +18,8 @@ def to_slim(records: Sequence[Record], settings: Settings, reasons: Plan) -> Ite
     if not (count := settings.keep_optimizer):
         return
     for series in by_series(records).values():
-        resumable = [
-            record
-            for record in series
-            if record.is_good and record.save.position and record.save.resumable
-        ]
-        newest = {
-            r.id for order in (resumable, in_order_of_time(resumable)) for r in order[-count:]
-        }
+        resumable = [r for r in series if r.is_good and r.save.position and r.save.resumable]
+        newest = {r.id for r in resumable[-count:] + in_order_of_time(resumable)[-count:]}
         for record in resumable:
             kinds = {reason.kind for reason in reasons.get(record.id, ())}
             if record.id not in newest and kinds and kinds <= _FOR_ITS_WEIGHTS:

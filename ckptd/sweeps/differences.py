@@ -23,16 +23,12 @@ _TIMESTAMP = re.compile(r"20\d\d[-_]?[01]\d[-_]?[0-3]\d|[A-Z][a-z]{2}[0-3]\d_[0-
 def differing(groups: Iterable[Sequence[Summary]]) -> dict[str, Config]:
     """Each run's settings that another run has otherwise, or that one of its siblings lacks."""
     own = [{s.run: _without_labels(s.run, s.setup.config or {}) for s in group} for group in groups]
-    first: Config = {}
-    keys: set[str] = set()
+    values = {item for group in own for config in group.values() for item in config.items()}
+    keys = {key for key, count in Counter(key for key, _ in values).items() if count > 1}
     for group in own:
         configs = [config for config in group.values() if config]
         counts = Counter(key for config in configs for key in config)
         keys.update(key for key, count in counts.items() if count < len(configs))
-        for config in configs:
-            keys.update(
-                key for key, value in config.items() if first.setdefault(key, value) != value
-            )
     return {
         run: {key: value for key, value in config.items() if key in keys}
         for group in own

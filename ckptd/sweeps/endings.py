@@ -37,9 +37,8 @@ def ending_of(
 
 
 def _is_named_final(record: Record) -> bool:
-    return any("final" in parse(name).words for name in record.path.split("/")[-2:]) and (
-        not record.save.position
-    )
+    names = record.path.split("/")[-2:]
+    return not record.save.position and any("final" in parse(name).words for name in names)
 
 
 def _is_export(record: Record, newest: Record) -> bool:

@@ -78,10 +78,8 @@ def _by_metric(summaries: Sequence[Summary], metric: str) -> dict[str, Result | 
     mode = modes.most_common(1)[0][0] if modes else direction(metric) or "min"
 
     def best(each: Summary) -> Result:
-        result = own.get(each.run)
-        score = (
-            result.score if result and result.mode == mode else each.ranges[metric][mode == "max"]
-        )
-        return Result(metric, None, mode, score, True)
+        if (result := own.get(each.run)) and result.mode == mode:
+            return Result(metric, None, mode, result.score, True)
+        return Result(metric, None, mode, each.ranges[metric][mode == "max"], True)
 
     return {each.run: best(each) if metric in each.ranges else None for each in summaries}
