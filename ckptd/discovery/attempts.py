@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from math import inf
 
 from msgspec.structs import replace
 
@@ -37,11 +38,10 @@ def place(
     """
     if not known:
         first, arrivals = _by_repeat(arrivals) or _by_clock(arrivals)
+        first = sorted(first, key=lambda r: (r.position, r.save.mtime))
         known = [
             replace(record, attempt=last_attempt + 1, ordinal=ordinal, first_sight=True)
-            for ordinal, record in enumerate(
-                sorted(first, key=lambda r: (r.position, r.save.mtime)), 1
-            )
+            for ordinal, record in enumerate(first, 1)
         ]
         yield from known
 
@@ -54,7 +54,8 @@ def place(
     shuffled = _shuffled(waiting)
     for record in waiting:
         ordinal += 1
-        if record.save.position and _is_before(record, current[0]):
+        is_late = _share_a_clock(record, current[0]) and record.save.mtime < current[0].save.mtime
+        if is_late and record.save.position:
             # It belongs to the attempt that was under way when it was written.
             begun = [r.attempt for r in known if r.save.mtime <= record.save.mtime]
             if begun or record.position <= highest:
@@ -82,23 +83,14 @@ def _by_repeat(records: Sequence[Record]) -> tuple[Sequence[Record], Sequence[Re
 
 def _by_clock(records: Sequence[Record]) -> tuple[Sequence[Record], Sequence[Record]]:
     """Splits off the saves that came after the last one from a clock that was ahead."""
-    ahead = [newest_time(r.save.files, CTIME) for r in records if r.save.stamped]
-    if not ahead:
-        return records, ()
-    later = {
-        r.id
-        for r in records
-        if not r.save.stamped and newest_time(r.save.files, CTIME) >= max(ahead)
-    }
+    changed = {record.id: newest_time(record.save.files, CTIME) for record in records}
+    last_ahead = max((changed[r.id] for r in records if r.save.stamped), default=inf)
+    later = {r.id for r in records if not r.save.stamped and changed[r.id] >= last_ahead}
     return [r for r in records if r.id not in later], [r for r in records if r.id in later]
 
 
 def _share_a_clock(one: Record, other: Record) -> bool:
     return bool(one.save.stamped) == bool(other.save.stamped)
-
-
-def _is_before(one: Record, other: Record) -> bool:
-    return _share_a_clock(one, other) and one.save.mtime < other.save.mtime
 
 
 def _in_time(record: Record) -> tuple[float, tuple[float, ...]]:

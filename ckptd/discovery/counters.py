@@ -57,16 +57,11 @@ def is_progression(numbers: Sequence[float]) -> bool:
     return 2 * count > len(gaps) and values[0] % usual in (0, 1, usual - 1)
 
 
-def rise(columns: Sequence[Sequence[int | None]]) -> bool | None:
-    """Whether any of these counters goes up; None where there is none to see."""
-    verdict = None
-    for column in columns:
-        counts = [count for count in column if count is not None]
-        if len(counts) > 1 and any(counts):
-            if counts[0] < counts[-1] and all(a <= b for a, b in pairwise(counts)):
-                return True
-            verdict = False
-    return verdict
+def rise(saves: Sequence[Sequence[int | None]]) -> bool | None:
+    """Whether any counter goes up from save to save; None where there is none to see."""
+    columns = ([n for n in column if n is not None] for column in zip(*saves, strict=True))
+    seen = [counts for counts in columns if len(counts) > 1 and any(counts)]
+    return any(c[0] < c[-1] and c == sorted(c) for c in seen) if seen else None
 
 
 def advances_with(numbers: tuple[float, float], counts: tuple[int, int]) -> bool:

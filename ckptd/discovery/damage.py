@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from ckptd.discovery import words as table
 from ckptd.discovery.drafts import Draft, Fault, Member
 from ckptd.discovery.items import BROKEN, File
 from ckptd.discovery.names import parse
-from ckptd.discovery.scan import MTIME, SIZE
+from ckptd.discovery.scan import SIZE
 from ckptd.filesystem.paths import basename, join, parent, relative
 from ckptd.normalize.words import RANK_PREFIX, SHARD_NAME
 
@@ -24,13 +24,10 @@ def damage(draft: Draft, held_data: Container[str]) -> Fault | None:
     if not draft.networks:
         hollow = any(file.outline.weights for file in draft.own)
         return "incomplete", "its weights have no elements" if hollow else "it has no weights"
-    if draft.is_one_file:
-        return _incomplete(_missing_shards(draft))
-    checks = _missing_shards, _missing_ranks, _missing_companion, _half_overwritten
-    return next(filter(None, (_incomplete(check(draft)) for check in checks)), None)
-
-
-def _incomplete(causes: Iterator[str]) -> Fault | None:
+    causes = _missing_shards(draft)
+    if not draft.is_one_file:
+        others = _missing_ranks(draft), _missing_companion(draft), _half_overwritten(draft)
+        causes = chain(causes, *others)
     return next((("incomplete", cause) for cause in causes), None)
 
 
@@ -123,13 +120,13 @@ def _half_overwritten(draft: Draft) -> Iterator[str]:
             by_index[path].append(file)
     for index in (file for file in draft.files if file.path in by_index):
         shards = by_index[index.path]
-        newer = sorted((f for f in shards if f.stamp[MTIME] > index.stamp[MTIME]), key=_mtime)
+        newer = sorted((f for f in shards if f.mtime > index.mtime), key=lambda file: file.mtime)
         # An index holds no offsets, so the old one fits shards that were all written again.
         if index.outline.kind == "text" and len(newer) == len(shards):
             continue
         for before, shard in pairwise((index, *newer)):
             copying = _PAUSE_OF_A_COPY + shard.stamp[SIZE] / _SLOWEST_COPY
-            if _mtime(shard) - _mtime(before) > copying:
+            if shard.mtime - before.mtime > copying:
                 names = basename(shard.path), basename(index.path)
                 yield f"it is half overwritten: {' is newer than '.join(names)}"
 
@@ -142,7 +139,3 @@ def _indexes_of(path: str) -> list[str]:
         return [join(parent(path), rank + table.DISTRIBUTED_METADATA) for rank in ranks]
     match = SHARD_NAME.fullmatch(path)
     return [f"{match[1]}{match[4]}.index.json"] if match else []
-
-
-def _mtime(file: File) -> float:
-    return file.stamp[MTIME] / 1e9

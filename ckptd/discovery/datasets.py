@@ -79,7 +79,7 @@ def _is_in_a_save(directory: str, patterns: Sequence[str]) -> bool:
 def _is_vouched_for(directory: str, skeleton: str) -> bool:
     name, folder = parse(skeleton), basename(directory)
     is_part = holds_parts(folder) and parse(folder).has(_VOUCHING)
-    return (is_part or name.has(_VOUCHING)) and not name.has(table.RESULT - table.HOLDS_RUNS)
+    return (is_part or name.has(_VOUCHING)) and not name.has(table.ONLY_RESULT)
 
 
 def _samples(descriptor: int, names: Sequence[str]) -> Iterator[str]:

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from ckptd.discovery import words as table
 from ckptd.discovery.counters import evenly_spaced, rise, stride
+from ckptd.discovery.drafts import Draft, Member
 from ckptd.discovery.ignored import LOGS
 from ckptd.discovery.items import File, Item
 from ckptd.discovery.names import Name, match_pattern, parse
-from ckptd.discovery.positions import has_logs, numbered, why_separate_runs
+from ckptd.discovery.positions import has_logs, why_separate_runs
 from ckptd.discovery.scan import Listing
 from ckptd.discovery.scopes import is_labelled, is_numbered_plainly, may_be_checkpoint
 from ckptd.filesystem.paths import basename, join, parent, relative
@@ -92,17 +93,17 @@ def _is_a_sweep(group: list[Item]) -> bool:
     """
     name = group[0].name
     slots = [s for s, n in enumerate(name.numbers) if n.kind in ("step", "epoch", "free")]
-    row = sorted(
-        (
-            numbered(tuple(item.name.numbers[s].value for s in slots), item, item.files, item.mtime)
-            for item in group
-            if item.weights
-        ),
-        key=lambda save: save.numbers,
-    )
+    row = [
+        Draft(tuple(i.name.numbers[s].value for s in slots), [i], [Member("", f) for f in i.files])
+        for i in group
+        if i.weights
+    ]
+    row.sort(key=lambda save: save.position)
     is_plain = _PLAIN_WORDS.issuperset(name.words)
-    rises = rise(list(zip(*(save.counts for save in row), strict=True)))
-    return not (is_plain and rises) and why_separate_runs(row) is not None
+    return (
+        not (is_plain and rise([save.counts for save in row]))
+        and why_separate_runs(row) is not None
+    )
 
 
 def _numbers_count(group: list[Item]) -> bool:
@@ -115,8 +116,8 @@ def _numbers_count(group: list[Item]) -> bool:
     if stride(numbers) <= 1 and min(numbers) < 10 and not is_vouched_for:
         return False
     in_order = sorted(group, key=lambda item: item.name.numbers[-1].value)
-    columns = [[item.counter(field) for item in in_order] for field in ("step", "epoch")]
-    for counts in columns:
+    inside = [(item.counter("step"), item.counter("epoch")) for item in in_order]
+    for counts in zip(*inside, strict=True):
         offsets = {n - c for n, c in zip(sorted(numbers), counts, strict=True) if c is not None}
         if len(offsets) == 1 and offsets <= {-1, 0, 1}:
             return True
@@ -124,7 +125,7 @@ def _numbers_count(group: list[Item]) -> bool:
     starts_low = len(numbers) > 3 and 2 * min(numbers) < max(numbers) >= _MANY_STEPS
     is_round = all(number % 10 == 0 for number in numbers)
     is_regular = is_numbered_plainly(name) and (is_round or starts_low) and evenly_spaced(numbers)
-    return len(group) > 2 and is_regular and rise(columns) is not False
+    return len(group) > 2 and is_regular and rise(inside) is not False
 
 
 def _is_a_run(directory: Item) -> bool:

@@ -3,49 +3,35 @@
 import shlex
 from collections.abc import Container, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from ckptd.discovery import words as table
 from ckptd.discovery.counters import counts_like, evenly_spaced, is_progression, rise
 from ckptd.discovery.drafts import Draft
 from ckptd.discovery.grouping import Strand
-from ckptd.discovery.items import counter
 from ckptd.discovery.names import parse
-from ckptd.discovery.positions import (
-    counters_overrule,
-    may_rise_by_chance,
-    numbered,
-    why_separate_runs,
-)
+from ckptd.discovery.positions import counters_overrule, may_rise_by_chance, why_separate_runs
 from ckptd.discovery.scopes import is_labelled
 
 _KNOWN_LABELS = (table.GENERIC | table.NETWORK_ROLE | table.AVERAGED | {""}) - {"q"}
 _JOB_IDS = 100_000
 
 
-class Numbering(NamedTuple):
-    """`doubt` holds whatever other series say. With `by_counter`, the names give no order."""
+def numbering(leader: Strand, whole: Sequence[Draft], counted: Container[str]) -> tuple[str, bool]:
+    """Why the numbers may be settings, if they may, and whether the counters inside give the order.
 
-    doubt: str | None = None
-    by_counter: bool = False
-
-
-def numbering(leader: Strand, whole: Sequence[Draft], counted: Container[str]) -> Numbering:
-    """`counted` are saves whose counters overruled their names, on evidence that may be gone."""
+    `counted` are saves whose counters overruled their names, on evidence that may be gone.
+    """
     stream = leader.stream
     if not stream.fields or stream.evidence in ("pattern", "time"):
-        return Numbering()
-    saves = [numbered(d.position, d.items[0], d.files, d.mtime) for d in whole]
-    by_counter = any(save.item.path in counted for save in saves) or counters_overrule(saves)
-    cause = why_separate_runs(saves)
-    if not cause and may_rise_by_chance(saves, len(stream.remembered)):
+        return "", False
+    by_counter = any(save.items[0].path in counted for save in whole) or counters_overrule(whole)
+    cause = why_separate_runs(whole)
+    if not cause and may_rise_by_chance(whole, len(stream.remembered)):
         cause = "too few saves show yet that the counters inside follow the names"
     if not cause:
-        return Numbering(None, by_counter)
-    is_stuck = len({save.counts for save in saves}) == 1 and any(saves[0].counts)
-    return Numbering(
-        _with_way_out(f"may be separate runs: {cause}", leader), by_counter or is_stuck
-    )
+        return "", by_counter
+    is_stuck = len({save.counts for save in whole}) == 1 and any(whole[0].counts)
+    return _with_way_out(f"may be separate runs: {cause}", leader), by_counter or is_stuck
 
 
 def doubt(leader: Strand, whole: Sequence[Draft]) -> str | None:
@@ -54,9 +40,7 @@ def doubt(leader: Strand, whole: Sequence[Draft]) -> str | None:
     if not whole or not stream.fields or stream.evidence == "pattern":
         return None
     cause = _no_weights(leader, whole) or _no_positions(leader, whole)
-    if not cause or stream.evidence == "time":
-        return cause
-    return _with_way_out(cause, leader)
+    return _with_way_out(cause, leader) if cause and stream.evidence != "time" else cause
 
 
 def _with_way_out(cause: str, leader: Strand) -> str:
@@ -64,21 +48,20 @@ def _with_way_out(cause: str, leader: Strand) -> str:
 
 
 def _no_weights(leader: Strand, whole: Sequence[Draft]) -> str | None:
-    outlines = [file.outline for draft in whole for file in draft.files]
-    if any(outline.optimizer for outline in outlines):
+    if any(draft.has_optimizer for draft in whole):
         return None
     named_a_model = leader.name.has(table.GENERIC)
     only_says_result = table.RESULT.issuperset(leader.subject[0]) and leader.name.has(table.RESULT)
     if leader.name.has(table.NOT_WEIGHTS) or (only_says_result and not named_a_model):
         return "may not be weights"
-    if not named_a_model and not any(outline.weights == "network" for outline in outlines):
+    if not named_a_model and not any(i.has_network for draft in whole for i in draft.items):
         return "holds tensors, but no network that ckptd recognises"
     return None
 
 
 def _no_positions(leader: Strand, whole: Sequence[Draft]) -> str | None:
     stream = leader.stream
-    columns = [[counter(draft.files, field) for draft in whole] for field in ("step", "epoch")]
+    columns = zip(*(draft.counts for draft in whole), strict=True)
     named = [draft.position[-1] for draft in whole]
     if stream.evidence in ("word", "counter") or any(counts_like(named, c) for c in columns):
         return None
@@ -88,7 +71,7 @@ def _no_positions(leader: Strand, whole: Sequence[Draft]) -> str | None:
     mains = (next((f for f in d.own if f.outline.weights == "network"), None) for d in whole)
     if len({file.outline.shapes for file in mains if file}) > 1:
         return "may be models of different sizes"
-    rising = rise(columns)
+    rising = rise([draft.counts for draft in whole])
     if stream.evidence == "time":
         return None if stream.label in table.SAVE and rising else "may be separate runs"
 
@@ -101,10 +84,9 @@ def _no_counter(leader: Strand, whole: Sequence[Draft], rising: bool | None) -> 
     numbers = sorted({position[-1] for position in stream.positions})
     is_known = stream.label in _KNOWN_LABELS and not name.has(table.MARKER)
     if stream.label in table.COUNT - _KNOWN_LABELS:
-        return (
-            None if evenly_spaced(numbers) and is_progression(numbers) else "may be separate runs"
-        )
-    resumable = any(file.outline.optimizer for draft in whole for file in draft.files)
+        is_steps = evenly_spaced(numbers) and is_progression(numbers)
+        return None if is_steps else "may be separate runs"
+    resumable = any(draft.has_optimizer for draft in whole)
     regular = evenly_spaced(numbers) and (is_known or resumable or is_progression(numbers))
     if not (regular or rising) and numbers[0] > max(_JOB_IDS, 0.9 * numbers[-1]):
         return "may be separate jobs"

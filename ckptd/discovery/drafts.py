@@ -1,13 +1,15 @@
 """The files at one position, before they are judged to be a whole save or not."""
 
 import re
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec import Struct
 
 from ckptd.discovery import words as table
-from ckptd.discovery.items import File, Item
+from ckptd.discovery.items import File, Item, counter
 from ckptd.discovery.names import parse
-from ckptd.discovery.scan import MTIME, Stamp
+from ckptd.discovery.scan import Stamp
 from ckptd.discovery.streams import Position, Stream
 from ckptd.filesystem.paths import basename, relative
 
@@ -19,21 +21,24 @@ class Member(Struct, frozen=True, gc=False):
     file: File
 
 
-class Draft(Struct, gc=False):
+@dataclass
+class Draft:
+    """The cached properties are asked for only once `members` and `additions` are settled."""
+
     position: Position
     items: list[Item]
     members: list[Member]
     fault: Fault | None = None
     doubt: str | None = None
     additions: frozenset[str] = frozenset()  # Kinds of member that someone added later.
-    holds: dict[str, int] = {}
-    logs: set[str] = set()  # The members that speak of it, but stay when it is pruned.
+    holds: dict[str, int] = field(default_factory=dict)
+    logs: frozenset[str] = frozenset()  # Members that speak of it, but stay when it is pruned.
 
-    @property
+    @cached_property
     def files(self) -> list[File]:
         return [member.file for member in self.members]
 
-    @property
+    @cached_property
     def stamps(self) -> dict[str, Stamp]:
         return {file.path: file.stamp for file in self.files if file.path not in self.logs}
 
@@ -46,21 +51,26 @@ class Draft(Struct, gc=False):
         """One whose name leaves no room for other ranks' files."""
         return not self.is_several and "*" not in self.members[0].kind
 
-    @property
+    @cached_property
     def own(self) -> list[File]:
         """The files of weights and optimizers that the trainer wrote."""
         found = (m.file for m in self.members if m.kind not in self.additions)
         return [file for file in found if file.outline.weights or file.outline.optimizer]
 
-    @property
+    @cached_property
     def mtime(self) -> float:
-        return max(file.stamp[MTIME] for file in self.own or self.files) / 1e9
+        return max(file.mtime for file in self.own or self.files)
+
+    @cached_property
+    def counts(self) -> tuple[int | None, int | None]:
+        """The epoch and the step inside."""
+        return counter(self.files, "epoch"), counter(self.files, "step")
 
     @property
     def has_optimizer(self) -> bool:
         return any(member.file.outline.optimizer for member in self.members)
 
-    @property
+    @cached_property
     def networks(self) -> set[str]:
         return {file.outline.keys for file in self.own if self.has_weights(file)}
 

@@ -1,11 +1,7 @@
 """Which streams make up the same saves: G with D, weights with their optimizer and state files."""
 
 import re
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cache
-from itertools import pairwise
 
 from ckptd.discovery import words as table
 from ckptd.discovery.drafts import numbers_a_rank
@@ -16,9 +12,7 @@ from ckptd.discovery.scopes import family, is_labelled
 from ckptd.discovery.streams import Position, Stream
 from ckptd.filesystem.paths import basename, relative
 
-_PART_WORDS = (
-    table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE | table.AVERAGED | table.RANK
-) | (table.STEP | table.EPOCH)
+_PART_WORDS = table.PART | table.RANK | table.STEP | table.EPOCH
 _STATE_WORDS = table.TRAINING_STATE | {"state", "states"}
 
 
@@ -28,7 +22,8 @@ class Strand:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self.family = family(stream.directory)
-        self.items = items = stream.all_items()
+        self.items = items = [item for found in stream.items.values() for item in found]
+        self.files = [file for item in items for file in item.files]
         self.name = name = parse(re.sub(r"\{\w+\}|\*", "_", stream.template))
         folders = relative(stream.directory, self.family).split("/")
         self.words = {*name.words, *(word for folder in folders for word in parse(folder).words)}
@@ -39,7 +34,7 @@ class Strand:
             tuple(n.value for n in name.numbers if n.label not in table.AVERAGED),
             bool(stream.fields),
         )
-        self.networks = {file.outline.keys for item in items for file in item.weights}
+        self.networks = {file.outline.keys for file in self.files if file.outline.weights}
         self.has_optimizer = any(item.has_optimizer for item in items)
         self.leads = any(item.has_network or self._holds_loose_weights(item) for item in items)
 
@@ -57,36 +52,24 @@ class Strand:
     def is_result(self) -> bool:
         labels = {number.label for number in self.items[0].name.numbers if number.kind == "count"}
         folder = parse(basename(self.stream.directory))
-        return self.name.has(table.RESULT - labels) or folder.has(table.RESULT - table.HOLDS_RUNS)
+        return self.name.has(table.RESULT - labels) or folder.has(table.ONLY_RESULT)
 
     @property
-    def rank(self) -> tuple[bool, bool, bool, bool, bool, str]:
+    def rank(self) -> tuple[bool, ...]:
         """Sorts the stream of the main network first."""
         lesser_role = bool(self.roles) and not self.roles & table.MAIN_ROLE
-        averaged = bool(self.words & table.AVERAGED)
-        is_directory = self.items[0].is_directory
-        mirror = "b" in self.roles
-        return (
-            averaged,
-            lesser_role,
-            mirror,
-            not self.has_optimizer,
-            is_directory,
-            self.stream.template,
-        )
+        averaged, mirror = bool(self.words & table.AVERAGED), "b" in self.roles
+        return averaged, lesser_role, mirror, not self.has_optimizer, self.items[0].is_directory
 
     def is_log_of(self, leader: "Strand") -> bool:
         """Whether it is scores under a name of their own, as `metrics_epoch_3.json` is."""
         if self.name.suffix not in table.STATE_SUFFIXES or not self.stream.fields:
             return False
-        has_scores = any(file.outline.metrics for item in self.items for file in item.files)
+        has_scores = any(file.outline.metrics for file in self.files)
         return has_scores and not leader.words.issuperset(self.subject[0])
 
     def mtime(self, position: Position) -> float:
         return max(item.mtime for item in self.stream.items[position])
-
-    def saved_with(self, other: "Strand", position: Position) -> bool:
-        return abs(self.mtime(position) - other.mtime(position)) <= ONE_SAVE
 
     def shared(self, other: "Strand") -> set[Position]:
         return self.stream.items.keys() & other.stream.items.keys()
@@ -97,7 +80,7 @@ Group = list[Strand]
 
 def groups_of(streams: list[Stream]) -> list[Group]:
     """Each group is one series' strands, the main network's first."""
-    strands = sorted(map(Strand, streams), key=lambda strand: strand.rank)
+    strands = sorted(map(Strand, streams), key=lambda strand: (strand.rank, strand.stream.template))
     by_subject: dict[object, list[Group]] = defaultdict(list)
     by_family: dict[str, list[Group]] = defaultdict(list)
     numbered_in: dict[str, list[Group]] = defaultdict(list)
@@ -143,9 +126,8 @@ def _is_another_network(strand: Strand, group: Group) -> bool:
     if not strand.stream.fields:
         return strand.stream.directory == group[0].stream.directory or bool(strand.roles)
     shared = strand.shared(group[0])
-    return 2 * sum(strand.saved_with(group[0], position) for position in shared) >= max(
-        len(shared), 1
-    )
+    together = sum(abs(strand.mtime(at) - group[0].mtime(at)) <= ONE_SAVE for at in shared)
+    return 2 * together >= max(len(shared), 1)
 
 
 def _is_another_rank(one: Stream, other: Stream) -> bool:
@@ -159,8 +141,7 @@ def _accompanies(strand: Strand, group: Group, *, named_alike: bool) -> bool:
     leader = group[0]
     if len(strand.stream.fields) != len(leader.stream.fields) or strand.name.has(table.RESULT):
         return False
-    kinds = {file.outline.kind for item in strand.items for file in item.files}
-    same_stem = strand.name.words == leader.name.words
+    kinds = {file.outline.kind for file in strand.files}
     if not strand.stream.fields:
         if strand.stream.directory != leader.stream.directory or leader.items[0].is_directory:
             return False
@@ -172,9 +153,8 @@ def _accompanies(strand: Strand, group: Group, *, named_alike: bool) -> bool:
         return _is_at_every_position(strand, leader)
     if not named_alike or not kinds - {"text", "foreign"}:
         return False
-    return same_stem or bool(
-        strand.words & _STATE_WORDS or (kinds.issubset(BROKEN) and strand.roles)
-    )
+    is_a_part = strand.words & _STATE_WORDS or (kinds.issubset(BROKEN) and strand.roles)
+    return bool(is_a_part) or strand.name.words == leader.name.words
 
 
 def _is_at_every_position(strand: Strand, leader: Strand) -> bool:
@@ -212,9 +192,7 @@ def _is_a_failed_save(strand: Strand) -> bool:
     """Whether a stream in which no weights were found still has to be shown."""
     if strand.is_result and not strand.has_optimizer:
         return False
-    if strand.name.has(table.MARKER) and all(
-        f.outline.kind == "text" for i in strand.items for f in i.files
-    ):
+    if strand.name.has(table.MARKER) and all(f.outline.kind == "text" for f in strand.files):
         return False  # A pointer file.
     for item in strand.items:
         for file in item.files:
@@ -237,33 +215,3 @@ def _is_a_failed_save(strand: Strand) -> bool:
 def _is_plain(name: Name) -> bool:
     """Whether nothing in the name says that it is other than a checkpoint."""
     return not name.has(table.FINISHED) and name.suffix[1:] not in table.FINISHED | {"txt"}
-
-
-def tied(groups: list[Group]) -> Iterator[tuple[Strand, Strand, Position]]:
-    """Positions at which two series may be one save, so that neither goes without the other."""
-    at = defaultdict(list)
-    for leader in (group[0] for group in groups if group[0].stream.fields):
-        for position in leader.stream.items:
-            at[leader.family, leader.subject[1], position].append((leader.mtime(position), leader))
-    go_together = cache(_go_together)
-    for (*_, position), saved in at.items():
-        saved.sort(key=lambda pair: pair[0])
-        for index, (time, one) in enumerate(saved, 1):
-            end = bisect_right(saved, time + ONE_SAVE, key=lambda pair: pair[0])
-            yield from ((one, b, position) for _, b in saved[index:end] if go_together(one, b))
-
-
-def _go_together(one: Strand, other: Strand) -> bool:
-    """Whether they are named alike, or are different networks that are always saved together."""
-    if one.subject == other.subject:
-        return True
-    if not one.networks.isdisjoint(other.networks):
-        return False
-    return len(one.stream.items.keys() ^ other.stream.items.keys()) <= 1 or _interleaved(one, other)
-
-
-def _interleaved(one: Strand, other: Strand) -> bool:
-    """Whether each shared position's two files are closer in time than any two of one series."""
-    apart = max(abs(one.mtime(p) - other.mtime(p)) for p in one.shared(other))
-    times = [sorted(map(strand.mtime, strand.stream.items)) for strand in (one, other)]
-    return all(later - earlier > apart for each in times for earlier, later in pairwise(each))

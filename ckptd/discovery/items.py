@@ -16,6 +16,10 @@ class File(Struct, frozen=True, gc=False):
     stamp: Stamp
     outline: Outline
 
+    @property
+    def mtime(self) -> float:
+        return self.stamp[MTIME] / 1e9
+
 
 class Item(Struct, frozen=True, gc=False):
     """An entry of a directory. One with no files is a remembered name, or an empty directory.
@@ -45,7 +49,7 @@ class Item(Struct, frozen=True, gc=False):
 
     @property
     def mtime(self) -> float:
-        return max((file.stamp[MTIME] for file in self.files), default=0) / 1e9
+        return max((file.mtime for file in self.files), default=0)
 
     def counter(self, field: str) -> int | None:
         return counter(self.files, field)
@@ -54,8 +58,6 @@ class Item(Struct, frozen=True, gc=False):
 def counter(files: Sequence[File], field: str) -> int | None:
     """The step or epoch inside. A state file's word counts for more than an RNG file's."""
     found = [file for file in files if getattr(file.outline, field) is not None]
-    if not found:
-        return None
-    chosen = min(found, key=lambda f: (not f.outline.weights, f.outline.kind != "text"))
-    value: int = getattr(chosen.outline, field)
-    return value
+    if len(found) > 1:
+        found.sort(key=lambda file: (not file.outline.weights, file.outline.kind != "text"))
+    return getattr(found[0].outline, field) if found else None

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from ckptd.discovery import words as table
 from ckptd.discovery.ignored import is_temporary
@@ -59,7 +60,8 @@ def log_files(
         if count == most:
             break
         with suppress(OSError):
-            files, below = _entries(f"{root}/{directory}")
+            place = f"{root}/{directory}"
+            files, below = _large.get(place, os.stat(place), partial(_entries, place))
             if depth and _has_saves(files, below):
                 continue  # It is another run, and the logs are its own.
             for name in _log_names(files):
@@ -90,11 +92,7 @@ def _starts(root: str, scope: str, listing: Listing) -> Iterator[tuple[str, int]
                 yield path, 1
 
 
-def _entries(directory: str) -> tuple[list[str], list[str]]:
-    return _large.get(directory, os.stat(directory), lambda: _read_entries(directory))
-
-
-def _read_entries(directory: str) -> tuple[tuple[list[str], list[str]], int]:
+def _entries(directory: str) -> tuple[tuple[list[str], list[str]], int]:
     files, below, others = [], [], 0
     with os.scandir(directory) as entries:
         for entry in entries:

@@ -20,9 +20,8 @@ def flaw_of_overwrite(save: Save, earlier: Sequence[Record]) -> str | None:
     # Without a counter that has gone on, a smaller network may be a new experiment.
     counters = (save.step, last.step), (save.epoch, last.epoch)
     goes_on = any(now is not None and then is not None and now > then for now, then in counters)
-    return (
-        lost_tensors(save.amount, last.amount) if goes_on and save.amount and last.amount else None
-    )
+    now, then = save.amount, last.amount
+    return lost_tensors(now, then) if goes_on and now and then else None
 
 
 def is_written_at_once(save: Save) -> bool:

@@ -4,11 +4,12 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 
 from ckptd.discovery import words as table
-from ckptd.discovery.items import File, counter
+from ckptd.discovery.items import File
 from ckptd.discovery.names import parse
-from ckptd.discovery.scan import INODE, MTIME, Listing, Stamp, stamps_in
+from ckptd.discovery.scan import INODE, MTIME, Listing, stamps_in
 from ckptd.filesystem.paths import basename, join, parent, within
 from ckptd.findings import IS_BEST, Outline
 from ckptd.records import Pointer, Record, Save
@@ -44,17 +45,14 @@ def file_pointers(
                 yield from (Pointer(path, twin, best, exact=True) for twin in paths if twin != path)
 
     # Each save that was the best so far says so, and only the last of them still is.
-    flagged = (p for p in members & stamps.keys() if (IS_BEST, "") in outlines[p].pointers)
-    in_time = sorted(flagged, key=lambda path: (stamps[path][MTIME], len(path), path))
-    for path in {re.sub(r"[0-9.]+", "", path): path for path in in_time}.values():
+    in_time = sorted(stamps, key=lambda path: (stamps[path][MTIME], len(path), path))
+    flagged = (p for p in in_time if p in members and (IS_BEST, "") in outlines[p].pointers)
+    for path in {re.sub(r"[0-9.]+", "", path): path for path in flagged}.values():
         yield Pointer(IS_BEST, path, best=True, exact=True)
 
-    speaking = (
-        path
-        for path, outline in outlines.items()
-        if path not in members and (outline.pointers or outline.kind == "text")
-    )
-    for path in _current(speaking, stamps):
+    # Likewise, only the last of the notes that are written for each epoch counts.
+    notes = {_without_position(path): path for path in in_time if path not in members}
+    for path in sorted(notes.values()):
         name, outline = parse(basename(path)), outlines[path]
         for key, target in outline.pointers:
             if not target.isdecimal() or name.has(_POINTING):
@@ -64,32 +62,22 @@ def file_pointers(
             yield from (Pointer(path, str(count), _says_best(name.text)) for count in counters)
 
 
-def _current(paths: Iterable[str], stamps: Mapping[str, Stamp]) -> list[str]:
-    """Of the files that are written for each epoch, only the last says which is the best now."""
-    found = {}
-    for path in sorted(paths, key=lambda path: (stamps[path][MTIME], len(path), path)):
-        name = parse(basename(path))
-        masks = {i: "*" for i, n in enumerate(name.numbers) if n.kind in ("step", "epoch")}
-        found[parent(path), name.spelled({} if name.has(_POINTING) else masks)] = path
-    return sorted(found.values())
+def _without_position(path: str) -> tuple[str, str]:
+    name = parse(basename(path))
+    masks = {i: "*" for i, number in enumerate(name.numbers) if number.kind in ("step", "epoch")}
+    return parent(path), name.spelled({} if name.has(_POINTING) else masks)
 
 
-def stated_in(files: Sequence[File], epoch: int | None) -> Iterator[tuple[str, str]]:
-    """The pointers in a save's files. `epoch` is the one in its name.
+def stated_in(files: Sequence[File], shift: int) -> Iterator[tuple[str, str]]:
+    """The pointers in a save's files. The epoch in its name is `shift` above the one inside.
 
     A name often counts epochs from 1 and the content from 0. A best epoch may then mean either.
     """
-    inside = counter(files, "epoch")
     for key, target in (pair for file in files for pair in file.outline.pointers if all(pair)):
         yield key, target
         field, _, number = target.partition(" ")
-        if (
-            field == "epoch"
-            and number.isdecimal()
-            and None not in (epoch, inside)
-            and epoch != inside
-        ):
-            yield key, f"epoch {int(number) + (epoch or 0) - (inside or 0)}"
+        if shift and field == "epoch" and number.isdecimal():
+            yield key, f"epoch {int(number) + shift}"
 
 
 def pointers_inside(save: Save) -> Iterator[Pointer]:
@@ -142,9 +130,4 @@ def pointed_to(
 def _tail_length(parts: list[str], anchor: str) -> int:
     """How many parts match from the end; the last is known to."""
     folders = zip(reversed(parts[:-1]), reversed(anchor.split("/")[:-1]), strict=False)
-    length = 1
-    for one, other in folders:
-        if one != other:
-            break
-        length += 1
-    return length
+    return 1 + len(list(takewhile(lambda pair: pair[0] == pair[1], folders)))

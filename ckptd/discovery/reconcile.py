@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -14,22 +15,16 @@ from ckptd.records import WHOLE, Record, Save, Status, by_series
 
 # A broken file may still be written until it has been left alone for this many seconds.
 QUIET = 60.0
-
-_STATUS_OF: dict[str, Status] = {
-    "changed": "incomplete",
-    "unreadable": "unsupported",
-    "ok": "ok",
-    "nonfinite": "nonfinite",
-    "incomplete": "incomplete",
-    "corrupt": "corrupt",
-    "unsupported": "unsupported",
-}
+# What a record takes over from a verdict, and from the record of the same save under other stamps.
+_FOUND = "problem", "warnings", "digest", "norm", "nonfinite", "model_nan"
+_HISTORY = "id", "attempt", "ordinal", "first_sight", "rebuilt", "arrival", "slimmed"
 
 
 def _status(kind: str, save: Save, now: float) -> Status:
-    if kind != "truncated":
-        return _STATUS_OF[kind]
-    return "incomplete" if now - newest_time(save.files, MTIME) < QUIET else "corrupt"
+    """`kind` is a verdict's status or a fault's kind."""
+    if kind == "truncated":
+        return "incomplete" if now - newest_time(save.files, MTIME) < QUIET else "corrupt"
+    return cast(Status, {"changed": "incomplete", "unreadable": "unsupported"}.get(kind, kind))
 
 
 def new_record(save: Save, now: float) -> Record:
@@ -42,17 +37,9 @@ def new_record(save: Save, now: float) -> Record:
 
 def with_verdict(record: Record, verdict: Verdict, now: float) -> Record:
     status = _status(verdict.status, record.save, now)
-    return replace(
-        record,
-        status=status,
-        problem=verdict.problem,
-        warnings=verdict.warnings,
-        digest=verdict.digest,
-        norm=verdict.norm,
-        nonfinite=verdict.nonfinite,
-        model_nan=verdict.model_nan,
-        retry_at=now if verdict.status == "unreadable" or status == "incomplete" else None,
-    )
+    retry_at = now if verdict.status == "unreadable" or status == "incomplete" else None
+    found = {name: getattr(verdict, name) for name in _FOUND}
+    return replace(record, status=status, retry_at=retry_at, **found)
 
 
 def predecessors(saves: Sequence[Save], records: Sequence[Record]) -> list[list[Record]]:
@@ -104,13 +91,7 @@ def succeeding(new: Record, earlier: Sequence[Record]) -> Record:
         if same_files or (same_content and is_rewritten):
             return replace(
                 new,
-                id=old.id,
-                attempt=old.attempt,
-                ordinal=old.ordinal,
-                first_sight=old.first_sight,
-                rebuilt=old.rebuilt,
-                arrival=old.arrival,
-                slimmed=old.slimmed,
+                **{name: getattr(old, name) for name in _HISTORY},
                 pinned=old.pinned or any(r.pinned for r in earlier if r.place == "present"),
                 logged=old.logged and same_content,
                 plotted=old.plotted and same_content,

@@ -11,7 +11,8 @@ from ckptd.records import Save
 def repointed(target: str, old: Save, new: Save) -> str | None:
     """`target` is a path or a bare position that means `old`. None if it has no counterpart."""
     if target.isdecimal():
-        numbers = zip((*old.position, old.step, old.epoch), _counters(old, new), strict=True)
+        named = zip(old.position, new.position, strict=False)
+        numbers = (*named, (old.step, new.step), (old.epoch, new.epoch))
         found = (after for before, after in numbers if before == int(target) and after is not None)
         width = len(target) if target.startswith("0") else 0
         return next((f"{after:0{width}.0f}" for after in found), None)
@@ -37,8 +38,3 @@ def _counterparts(old: Save, new: Save) -> Iterator[tuple[str, str]]:
 def in_text(text: str, target: str, new_target: str) -> str:
     """A pointer file's text with its target replaced, wherever that is a word of its own."""
     return re.sub(rf"(?<![\w.]){re.escape(target)}(?!\w|\.\d)", lambda _: new_target, text)
-
-
-def _counters(old: Save, new: Save) -> tuple[float | None, ...]:
-    alike = len(old.position) == len(new.position)
-    return (*(new.position if alike else [None] * len(old.position)), new.step, new.epoch)

@@ -1,7 +1,6 @@
 """Saves that are not simply the training's own progress: averages, exports, copies and the like."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -26,7 +25,7 @@ _FOLDER_WORDS = table.GENERIC | table.MARKER | table.AVERAGE | table.EXPORT | ta
 
 
 def role_of(leader: Strand) -> Role | None:
-    if all(file.outline.own for item in leader.items for file in item.weights):
+    if all(file.outline.own for file in leader.files if file.outline.weights):
         return "converted"
     if not (leader.has_optimizer or any(item.has_network for item in leader.items)):
         return "tensors"
@@ -44,12 +43,8 @@ def role_of(leader: Strand) -> Role | None:
 def home_of(directory: str) -> str:
     """The run that a directory such as `final_model` or `backup` belongs to."""
     while (directory := family(directory)) != ".":
-        words = parse(basename(directory)).words
-        if (
-            not words
-            or not _FOLDER_WORDS.issuperset(words)
-            or re.search(r"\d", basename(directory))
-        ):
+        name = parse(basename(directory))
+        if not name.words or name.numbers or not _FOLDER_WORDS.issuperset(name.words):
             break
         directory = parent(directory)
     return directory

@@ -4,22 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from ckptd.discovery import words as table
 from ckptd.discovery.cover import amount_in
 from ckptd.discovery.directories import items_in
-from ckptd.discovery.doubts import Numbering, doubt, numbering
+from ckptd.discovery.doubts import doubt, numbering
 from ckptd.discovery.drafts import Draft, members_of
-from ckptd.discovery.grouping import Group, Strand, groups_of, tied
-from ckptd.discovery.items import Item, counter
+from ckptd.discovery.grouping import Group, Strand, groups_of
+from ckptd.discovery.items import Item
 from ckptd.discovery.names import parse
 from ckptd.discovery.pointers import stated_in
 from ckptd.discovery.roles import fingerprint, role_of, with_first_written
-from ckptd.discovery.scan import SIZE, Listing
+from ckptd.discovery.scan import Listing
 from ckptd.discovery.streams import Position, streams_of
+from ckptd.discovery.ties import still_tied, tied
 from ckptd.discovery.trackers import Statements
-from ckptd.discovery.wholeness import Past, judge, sizes_of
+from ckptd.discovery.wholeness import Past, judge
 from ckptd.filesystem.paths import basename
 from ckptd.findings import Outline
 from ckptd.records import Save
@@ -29,8 +28,9 @@ class _Series(NamedTuple):
     leader: Strand
     network: str
     drafts: list[Draft]
-    doubt: str | None
-    numbering: Numbering
+    doubt: str | None  # Another series that is saved with it can lift this one.
+    sweep_doubt: str
+    by_counter: bool
 
 
 def discover(
@@ -55,48 +55,13 @@ def discover(
             ties[one, position] += (item.path for item in other.stream.items[position])
             namesakes[one] |= {other} if one.subject == other.subject else set()
 
-    pasts = _pasts(groups, known, set(left))
-    series = [
-        each
-        for group, past in zip(groups, pasts, strict=True)
-        for each in _series_of(group, past, statements, counted)
-    ]
+    past = Past(known, set(left))
+    series = [each for group in groups for each in _series_of(group, past, statements, counted)]
     # One of several series that are saved together may have the evidence for all.
     certain = {each.leader for each in series if not each.doubt}
-    saves = [
-        save
-        for each in series
-        for save in _saves(
-            each._replace(doubt=None) if namesakes[each.leader] & certain else each, ties
-        )
-    ]
-    return _still_tied(list(with_first_written(saves, known)), known)
-
-
-def _pasts(groups: list[Group], known: Sequence[Save], left: set[str]) -> Iterator[Past]:
-    whole = sorted((save for save in known if not save.fault), key=lambda save: save.mtime)
-    accepted = {sizes_of(save.files) for save in whole}
-    held_data = {path for save in whole for path, stamp in save.files.items() if stamp[SIZE]}
-    departed = {(s.run, s.series): s.holds for s in whole if left.issuperset(s.anchors)}
-    for stream in (group[0].stream for group in groups):
-        yield Past(accepted, held_data, departed.get((stream.directory, stream.template)))
-
-
-def _still_tied(saves: list[Save], known: Sequence[Save]) -> list[Save]:
-    """What was once one save stays together, though a new file makes the names read otherwise."""
-    present = {anchor for save in saves for anchor in save.anchors}
-    fellows: dict[str, set[str]] = defaultdict(set)
-    for save in (save for save in known if len(save.anchors) > 1 or save.ties):
-        together = present.intersection((*save.anchors, *save.ties))
-        for anchor in together:
-            fellows[anchor] |= together
-
-    def with_fellows(save: Save) -> Save:
-        others = {other for anchor in save.anchors for other in fellows.get(anchor, ())}
-        ties = tuple(sorted(others.union(save.ties).difference(save.anchors)))
-        return save if ties == save.ties else replace(save, ties=ties)
-
-    return list(map(with_fellows, saves)) if fellows else saves
+    series = [s._replace(doubt=None) if namesakes[s.leader] & certain else s for s in series]
+    saves = [save for each in series for save in _saves(each, ties)]
+    return still_tied(list(with_first_written(saves, known)), known)
 
 
 def _scores_in_names(draft: Draft) -> dict[str, float]:
@@ -120,18 +85,14 @@ def _drafts(group: Group) -> list[Draft]:
             for alike in by_name.values():
                 if hosts:
                     draft = min(hosts, key=lambda host: abs(host.items[0].mtime - alike[0].mtime))
-                elif strand is group[0] or _can_begin(strand):
+                elif strand is group[0] or strand.leads or strand.has_optimizer:
                     drafts[position].append(draft := Draft(position, [], []))
                 else:
                     continue  # Notes and settings at a position with no checkpoint are left alone.
                 draft.items += alike
-                draft.logs.update(item.path for item in alike if is_log)
+                draft.logs |= {item.path for item in alike if is_log}
                 draft.members += [m for i in alike for m in members_of(i, strand.stream)]
     return [draft for position in sorted(drafts) for draft in drafts[position]]
-
-
-def _can_begin(strand: Strand) -> bool:
-    return strand.leads or strand.has_optimizer
 
 
 def _by_network(drafts: list[Draft]) -> dict[str, list[Draft]]:
@@ -152,23 +113,22 @@ def _by_network(drafts: list[Draft]) -> dict[str, list[Draft]]:
 def _series_of(
     group: Group, past: Past, statements: Statements, counted: set[str]
 ) -> Iterator[_Series]:
-    judge(all_drafts := _drafts(group), past, statements)
+    judge(all_drafts := _drafts(group), group[0].stream, past, statements)
     for network, drafts in _by_network(all_drafts).items():
         whole = [draft for draft in drafts if not draft.fault]
-        yield _Series(
-            group[0], network, drafts, doubt(group[0], whole), numbering(group[0], whole, counted)
-        )
+        by_numbers = numbering(group[0], whole, counted)
+        yield _Series(group[0], network, drafts, doubt(group[0], whole), *by_numbers)
 
 
 def _saves(series: _Series, ties: Mapping[tuple[Strand, Position], list[str]]) -> Iterator[Save]:
     leader, stream = series.leader, series.leader.stream
     role = role_of(leader)
-    steps = [counter(draft.files, "step") for draft in series.drafts if not draft.fault]
-    step_is_stuck = len(steps) > 1 and len(set(steps)) == 1 and not series.numbering.by_counter
+    steps = [draft.counts[1] for draft in series.drafts if not draft.fault]
+    step_is_stuck = len(steps) > 1 and len(set(steps)) == 1 and not series.by_counter
     for draft in series.drafts:
         named = dict(zip(stream.fields, map(int, draft.position), strict=True))
-        named = {} if series.numbering.by_counter and not draft.fault else named
-        files = draft.files
+        named = {} if series.by_counter and not draft.fault else named
+        files, (epoch, step) = draft.files, draft.counts
         metrics = _scores_in_names(draft)
         for file in reversed(files):
             metrics |= file.outline.metrics
@@ -182,16 +142,18 @@ def _saves(series: _Series, ties: Mapping[tuple[Strand, Position], list[str]]) -
             mtime=draft.mtime,
             essential=_essential(draft),
             position=draft.position,
-            by_counter=series.numbering.by_counter,
-            step=named.get("step", None if step_is_stuck else counter(files, "step")),
-            epoch=named.get("epoch", counter(files, "epoch")),
+            by_counter=series.by_counter,
+            step=named.get("step", None if step_is_stuck else step),
+            epoch=named.get("epoch", epoch),
             metrics=metrics,
-            pointers=tuple(stated_in(files, named.get("epoch"))),
+            pointers=tuple(
+                stated_in(files, 0 if epoch is None else named.get("epoch", epoch) - epoch)
+            ),
             numbers={k: v for file in reversed(files) for k, v in file.outline.numbers.items()},
             digest=files[0].outline.digest if len(draft.stamps) == 1 else None,
             fingerprint=fingerprint(draft) if len(draft.stamps) > 1 else None,
             fault=draft.fault,
-            doubt=series.numbering.doubt or series.doubt or draft.doubt,
+            doubt=series.sweep_doubt or series.doubt or draft.doubt,
             ties=tuple(sorted(ties.get((leader, draft.position), ()))),
             role=role,
             resumable=not draft.fault and draft.has_optimizer,

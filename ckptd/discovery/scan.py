@@ -196,9 +196,8 @@ def is_visible(root: str, directory: str, view: View) -> bool:
     path = "."
     for name in directory.split("/") if directory != "." else ():
         path = join(path, name)
-        if is_skipped(name) or is_excluded(root, path, view.exclude):
-            return False
-        if os.path.islink(f"{root}/{path}"):
+        is_hidden = is_skipped(name) or is_excluded(root, path, view.exclude)
+        if is_hidden or os.path.islink(f"{root}/{path}"):
             return False
     return True
 
@@ -208,17 +207,9 @@ def digest(listing: Listing) -> str:
     if not any(f.files or f.links or f.error or f.unread for f in listing.values()):
         return ""
     content = [
-        (
-            path,
-            portable(f.files),
-            sorted(f.links.items()),
-            sorted(f.others),
-            f.unread,
-            f.error,
-            f.mode,
-        )
-        for path, f in sorted(listing.items())
-        if f.files or f.links or f.others or f.error
+        (path, portable(files), sorted(links.items()), sorted(others), unread, error, mode)
+        for path, (files, links, others, error, mode, _, unread) in sorted(listing.items())
+        if files or links or others or error
     ]
     # Version 2 has no back-references, so equal values give equal bytes.
     return hashlib.blake2b(marshal.dumps(content, 2), digest_size=12).hexdigest()

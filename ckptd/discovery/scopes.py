@@ -12,8 +12,7 @@ from ckptd.discovery import words as table
 from ckptd.discovery.names import Name, match_pattern, parse
 from ckptd.filesystem.paths import basename, parent
 
-_PLAIN_WORDS = table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE | table.AVERAGED
-_PART_WORDS = frozenset(word for word in _PLAIN_WORDS if word not in ("a", "b"))
+_PART_WORDS = table.PART - {"a", "b"}
 _SAVE_WORDS = table.SAVE | table.MARKER | table.MODEL
 _SAVE_LETTERS = re.compile("|".join(_SAVE_WORDS | table.RESULT | {"step", "ep", "iter"}), re.I)
 _PADDED_WIDTH = 5
@@ -47,7 +46,7 @@ def is_labelled(name: Name) -> bool:
 def is_numbered_plainly(name: Name) -> bool:
     """As in `500`, `model_500` and `mylora-000012`."""
     free = [number for number in name.numbers if number.kind == "free"]
-    if len(free) == len(name.numbers) == 1 and _PLAIN_WORDS.issuperset(name.words):
+    if len(free) == len(name.numbers) == 1 and table.PART.issuperset(name.words):
         return True
     return any(n.end - n.start >= _PADDED_WIDTH and name.text[n.start] == "0" for n in free)
 
@@ -62,7 +61,7 @@ def may_be_checkpoint(directory: str, patterns: Sequence[str]) -> bool:
         return True
     if _ends_round(name) or is_numbered_plainly(name):
         return True
-    marked = name.has(table.MARKER) and (_PLAIN_WORDS | table.MARKER).issuperset(name.words)
+    marked = name.has(table.MARKER) and (table.PART | table.MARKER).issuperset(name.words)
     return marked or name.words[-1:] == ("state",)
 
 
@@ -72,7 +71,7 @@ def is_named_like_a_save(path: str, *, is_one_of_many: bool) -> bool:
         if is_one_of_many and not _SAVE_LETTERS.search(part):
             continue  # In a data set, round numbers come up by counting.
         name = parse(part)
-        if name.has(table.RESULT - table.HOLDS_RUNS) and not name.has(table.SAVE):
+        if name.has(table.ONLY_RESULT) and not name.has(table.SAVE):
             return False
         if is_labelled(name) or name.has(table.HOLDS_SAVES if depth else _SAVE_WORDS):
             return True

@@ -41,13 +41,10 @@ def holds_only_state(directory: str) -> bool:
 def _part_folders(directory: Path) -> list[Path]:
     with os.scandir(directory.parent) as entries:
         names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-    others = (name for name in names if name != directory.name and holds_parts(name))
-    return [directory.parent / name for name in others if _names_one_part(name)]
-
-
-def _names_one_part(name: str) -> bool:
-    """Unlike `checkpoints`, which holds whole saves of its own."""
-    return not (table.GENERIC - table.STATE_FOLDER).issuperset(parse(name).words)
+    # `checkpoints` holds whole saves of its own.
+    whole = table.GENERIC - table.STATE_FOLDER
+    parts = (n for n in names if holds_parts(n) and not whole.issuperset(parse(n).words))
+    return [directory.parent / name for name in parts if name != directory.name]
 
 
 def _positions(directory: Path) -> Iterator[tuple[float, float]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from ckptd.discovery.cover import ALL_OF_AN_OPTIMIZER
-from ckptd.discovery.scan import MTIME, SIZE, Listing, stamps_in
+from ckptd.discovery.scan import MTIME, SIZE, Listing, Stamp, stamps_in
 from ckptd.filesystem.paths import basename, parent
 from ckptd.findings import Outline
 from ckptd.records import Record, Save, Slimmed
@@ -22,14 +22,15 @@ class AsWritten:
     ) -> None:
         self.listing, self.outlines, self.known = listing, outlines, []
         self._real_outlines = outlines
-        self._slimmed: dict[str, Slimmed] = {}
+        self._slimmed: set[str] = set()
         found = []
         for record in records:
+            save, slimmed = record.save, record.slimmed
             self.known.append(
-                _whole(record.save, record.slimmed) if record.slimmed else record.save
+                replace(save, files=save.files | slimmed.originals) if slimmed else save
             )
-            if record.slimmed and record.place != "pruned":
-                found.append((record.save, record.slimmed))
+            if slimmed and record.place != "pruned":
+                found.append((save, slimmed))
         self._stamps = stamps_in(listing) if found else {}
         if found := [pair for pair in found if self._is_as_slimmed(*pair)]:
             self._put_back([slimmed for _, slimmed in found])
@@ -50,7 +51,7 @@ class AsWritten:
         self.outlines = outlines = dict(self.outlines)
         for slimmed in found:
             for path, stamp in slimmed.originals.items():
-                self._slimmed[path] = slimmed
+                self._slimmed.add(path)
                 self.listing[parent(path)].files[basename(path)] = stamp
                 outline = slimmed.removed.get(path) or outlines[path]
                 digest = outline.digest and slimmed.digests.get(path)
@@ -58,14 +59,14 @@ class AsWritten:
 
     def as_it_is(self, save: Save) -> Save:
         """A save that was discovered in this view, with the files that it really has."""
-        if not self._slimmed or self._slimmed.keys().isdisjoint(save.files):
+        if self._slimmed.isdisjoint(save.files):
             return save
         files = {path: self._stamps[path] for path in save.files if path in self._stamps}
         digest = self._real_outlines[next(iter(files))].digest if len(files) == 1 else None
         return replace(with_only(save, files), digest=digest)
 
 
-def with_only(save: Save, files: dict[str, tuple[int, int, int, int]]) -> Save:
+def with_only(save: Save, files: dict[str, Stamp]) -> Save:
     """The save once its optimizer state has gone, and these are its files."""
     gone = save.files.keys() - files.keys()
     return replace(
@@ -74,11 +75,5 @@ def with_only(save: Save, files: dict[str, tuple[int, int, int, int]]) -> Save:
         anchors=tuple(anchor for anchor in save.anchors if anchor not in gone),
         essential=tuple(path for path in save.essential if path not in gone),
         resumable=False,
-        holds={
-            name: count for name, count in save.holds.items() if name not in ALL_OF_AN_OPTIMIZER
-        },
+        holds={name: n for name, n in save.holds.items() if name not in ALL_OF_AN_OPTIMIZER},
     )
-
-
-def _whole(save: Save, slimmed: Slimmed) -> Save:
-    return replace(save, files=save.files | slimmed.originals)

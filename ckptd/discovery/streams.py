@@ -18,11 +18,7 @@ Position = tuple[float, ...]
 Evidence = Literal["pattern", "word", "counter", "time", "pace", "none"]
 
 _ORDER = ("epoch", "step", "time")
-_TAKE_A_POSITION = (table.GENERIC | table.NETWORK_ROLE | table.TRAINING_STATE | table.COUNT) - {
-    "a",
-    "b",
-    "q",
-}
+_TAKE_A_POSITION = ((table.PART - table.AVERAGED) | table.COUNT) - {"a", "b", "q"}
 _LONGEST_EPOCH_STRIDE = 50
 
 
@@ -46,9 +42,6 @@ class Stream(Struct):
     @property
     def positions(self) -> set[Position]:
         return self.items.keys() | self.remembered
-
-    def all_items(self) -> list[Item]:
-        return [item for items in self.items.values() for item in items]
 
 
 def streams_of(items: Iterable[Item], patterns: Sequence[str]) -> list[Stream]:

@@ -43,10 +43,7 @@ class Statements:
             named = {part for part in parts if not part.isdecimal()} | set(targets) | numbers
             self._trackers[parent(path)].append((name.text, named))
 
-    def marked_unfinished(self, draft: Draft) -> str | None:
-        return next((f"{name} marks it as unfinished" for name in self._markers_of(draft)), None)
-
-    def _markers_of(self, draft: Draft) -> Iterator[str]:
+    def markers_of(self, draft: Draft) -> Iterator[str]:
         for item in draft.items:
             if self.markers:
                 names = item.path, item.path.removesuffix(item.name.suffix)
@@ -62,21 +59,14 @@ class Statements:
         if len(whole) < 2 or not self._trackers:
             return
         directory = parent(whole[-1].items[0].path)
-        for name, named in (
-            each for d in {directory, family(directory)} for each in self._trackers[d]
-        ):
-            if last := max(
-                (draft for draft in whole if named & _spellings(draft)),
-                key=lambda draft: draft.position,
-                default=None,
-            ):
-                later = [
-                    draft
-                    for draft in whole
-                    if draft.position > last.position and draft.mtime > last.mtime - BURST
-                ]
-                if len(later) == 1 and not later[0].is_one_file:
-                    yield later[0], f"{name} still names {last.items[0].name.text}"
+        trackers = (each for d in {directory, family(directory)} for each in self._trackers[d])
+        for name, named in trackers:
+            if tracked := [draft for draft in whole if named & _spellings(draft)]:
+                last = max(tracked, key=lambda draft: draft.position)
+                later = (draft for draft in whole if draft.position > last.position)
+                newer = [draft for draft in later if draft.mtime > last.mtime - BURST]
+                if len(newer) == 1 and not newer[0].is_one_file:
+                    yield newer[0], f"{name} still names {last.items[0].name.text}"
 
 
 def _spellings(draft: Draft) -> set[str]:

@@ -1,54 +1,57 @@
 """Whether each save is whole: by its own files, the saves before it, and the trainer."""
 
-from collections.abc import Container, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from ckptd.discovery import cover
 from ckptd.discovery.damage import damage
 from ckptd.discovery.drafts import Draft
-from ckptd.discovery.scan import EXCLUDED, MTIME, ONE_SAVE, SIZE, Stamp
+from ckptd.discovery.scan import EXCLUDED, ONE_SAVE, SIZE, Stamp
+from ckptd.discovery.streams import Stream
 from ckptd.discovery.trackers import Statements
+from ckptd.records import Save
 
 # This many saves in a row that hold the same are the trainer's new habit, not crashes.
 _NEW_HABIT = 5
 _SLOWEST_SAVE = 20e6  # Bytes a second.
 
-Sizes = frozenset[tuple[str, int]]
 
-
-class Past(NamedTuple):
+class Past:
     """What is remembered of saves that were whole, which may since have been pruned or replaced.
 
-    An `accepted` save stays whole when the saves that it was judged by have left. `held_data` has
-    the paths that were not empty, and `departed` is what the series' last save to leave held.
+    `held_data` has the paths that were not empty, and `departed` has what each series' last save
+    to leave held.
     """
 
-    accepted: Container[Sizes]
-    held_data: set[str]
-    departed: Mapping[str, int] | None = None
+    def __init__(self, known: Sequence[Save], left: set[str]) -> None:
+        whole = sorted((save for save in known if not save.fault), key=lambda save: save.mtime)
+        self._accepted = {_sizes(save.files) for save in whole}
+        self.held_data = {path for sizes in self._accepted for path, size in sizes if size}
+        self.departed = {(s.run, s.series): s.holds for s in whole if left.issuperset(s.anchors)}
+
+    def accepted(self, draft: Draft) -> bool:
+        """If so it stays whole, though the saves that it was judged by have left."""
+        return _sizes(draft.stamps) in self._accepted
 
 
-def sizes_of(files: Mapping[str, Stamp]) -> Sizes:
+def _sizes(files: Mapping[str, Stamp]) -> frozenset[tuple[str, int]]:
     return frozenset((path, stamp[SIZE]) for path, stamp in files.items())
 
 
-def judge(drafts: Sequence[Draft], past: Past, statements: Statements) -> None:
+def judge(drafts: Sequence[Draft], stream: Stream, past: Past, statements: Statements) -> None:
     """Set each draft's additions, holdings, fault and doubt."""
-
-    def is_accepted(draft: Draft) -> bool:
-        return sizes_of(draft.stamps) in past.accepted
-
+    departed = past.departed.get((stream.directory, stream.template))
     _find_additions(drafts)
     whole: list[Draft] = []
     lacking: list[Draft] = []
     for draft in sorted(drafts, key=lambda each: (each.mtime, each.position)):
-        unfinished = statements.marked_unfinished(draft)
-        held_data = _held_data(draft, whole[-1:], past)
-        draft.fault = ("incomplete", unfinished) if unfinished else damage(draft, held_data)
+        if marker := next(statements.markers_of(draft), None):
+            draft.fault = "incomplete", f"{marker} marks it as unfinished"
+        else:
+            draft.fault = damage(draft, _held_data(draft, whole[-1:], past))
         if draft.fault:
             continue
         draft.holds = cover.holdings(draft)
-        lack = None if is_accepted(draft) else cover.lack(draft, whole[-2:], past.departed)
+        lack = None if past.accepted(draft) else cover.lack(draft, whole[-2:], departed)
         draft.fault = lack and ("incomplete", lack.cause)
         alike = [each for each in lacking if _habit(each) == _habit(draft)]
         lacking = [*alike, draft] if lack else [draft]
@@ -58,7 +61,7 @@ def judge(drafts: Sequence[Draft], past: Past, statements: Statements) -> None:
             whole += lacking
             lacking = []
     for draft, cause in statements.untracked(whole):
-        if not is_accepted(draft):
+        if not past.accepted(draft):
             draft.fault = "incomplete", cause
     _doubt_what_was_added([draft for draft in whole if not draft.fault])
 
@@ -76,25 +79,20 @@ def _held_data(draft: Draft, before: list[Draft], past: Past) -> set[str]:
 
 
 def _find_additions(drafts: Sequence[Draft]) -> None:
-    late = [_late_kinds(draft) for draft in drafts]
-    habitual = {
-        m.kind
-        for d, kinds in zip(drafts, late, strict=True)
-        for m in d.members
-        if m.kind not in kinds
-    }
-    for draft, kinds in zip(drafts, late, strict=True):
+    """A kind of member that any save had in good time is the trainer's own."""
+    late = [(draft, _late_kinds(draft)) for draft in drafts]
+    habitual = {m.kind for draft, kinds in late for m in draft.members if m.kind not in kinds}
+    for draft, kinds in late:
         draft.additions = frozenset(kinds - habitual)
 
 
 def _late_kinds(draft: Draft) -> set[str]:
     """Members written so long after a numbered save's first tensors that it had surely ended."""
-    if len(draft.members) == 1 or not draft.position or not draft.own:
+    times = [file.mtime for file in draft.files if file.outline.weights or file.outline.optimizer]
+    if len(draft.members) == 1 or not draft.position or not times:
         return set()
-    seconds = ONE_SAVE + sum(file.stamp[SIZE] for file in draft.files) / _SLOWEST_SAVE
-    end = min(file.stamp[MTIME] for file in draft.own) + seconds * 1e9
-    late = (member for member in draft.members if member.file.stamp[MTIME] > end)
-    return {member.kind for member in late if not member.file.outline.optimizer}
+    end = min(times) + ONE_SAVE + sum(file.stamp[SIZE] for file in draft.files) / _SLOWEST_SAVE
+    return {m.kind for m in draft.members if m.file.mtime > end and not m.file.outline.optimizer}
 
 
 def _doubt_what_was_added(whole: list[Draft]) -> None:

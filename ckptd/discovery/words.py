@@ -51,6 +51,7 @@ TRAINING_STATE = words("""
 # A directory of such a name holds a part of each save, or else one run of a sweep.
 PART_OR_RUN = words("adam amp full d g q")
 AVERAGED = words("ema swa")
+PART = GENERIC | NETWORK_ROLE | TRAINING_STATE | AVERAGED
 BEST = words("best")
 LAST = words("last latest current recent resume")
 MARKER = BEST | LAST | words("final interrupted")
@@ -59,7 +60,8 @@ RESULT = words("""
     outputs feature features embedding embeddings activation activations logits data dataset cache
     processed rollout rollouts buffer replay images vis log logs readme notes episodes detections
     confusion bbox segm""")
-HOLDS_RUNS = words("log logs output outputs results")
+# The rest also name directories that hold whole runs.
+ONLY_RESULT = RESULT - words("log logs output outputs results")
 NOT_WEIGHTS = words("grad grads gradient gradients masks fisher")
 AVERAGE = words("swa avg ave average averaged averaging soup")
 EXPORT = words("export exported merged quantized traced scripted torchscript jit")
