@@ -23,7 +23,7 @@ _INDEX = "an index of shards"
 
 
 class Lack(NamedTuple):
-    """It is `weak` if only one save ever had what is missing, which may have been an extra."""
+    """What a save is missing. It is `weak` if only one save ever had that, perhaps as an extra."""
 
     cause: str
     weak: bool = False
@@ -82,7 +82,7 @@ def lack(draft: Draft, before: Sequence[Draft], departed: Mapping[str, int] | No
 
 
 def _is_alike(one: Draft, other: Draft) -> bool:
-    """The same network is in both, be it divided into other files."""
+    """Whether both hold the same network, even if it is divided into other files."""
     if one.networks & other.networks:
         return True
     mine, theirs = amount_in(one.own), amount_in(other.own)
@@ -92,7 +92,7 @@ def _is_alike(one: Draft, other: Draft) -> bool:
 def _missing_members(
     draft: Draft, last: Draft, standards: Sequence[Mapping[str, int]]
 ) -> Lack | None:
-    """What every standard holds and this save does not, where a file is missing too.
+    """What this save lacks of all that the `standards` held, if a whole file is missing with it.
 
     A file that only holds less, such as a last one without its optimizer, is whole.
     """

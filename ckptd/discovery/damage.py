@@ -45,7 +45,7 @@ def _broken_member(draft: Draft, held_data: Container[str]) -> Fault | None:
 
 
 def _was_emptied(member: Member, draft: Draft, held_data: Container[str]) -> bool:
-    """Otherwise an empty file is a marker, or a part that this trainer has nothing to put in."""
+    """Whether an empty file should hold data. Others are markers, or parts that have no state."""
     if member.kind in held_data or member.file.path in held_data:
         return True
     name = parse(basename(member.file.path))
@@ -113,7 +113,7 @@ def _missing_companion(draft: Draft) -> Iterator[str]:
 
 
 def _half_overwritten(draft: Draft) -> Iterator[str]:
-    """The file that describes the shards is written after them."""
+    """An index is written after its shards, so a newer shard is part of another save."""
     by_index = defaultdict(list)
     for file in draft.files:
         for path in _indexes_of(file.path):

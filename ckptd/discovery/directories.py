@@ -87,9 +87,10 @@ def _one_save_each(candidates: list[Item], patterns: Sequence[str]) -> Iterator[
 
 
 def _is_a_sweep(group: list[Item]) -> bool:
-    """Where a name says nothing but `checkpoint` or `step`, a rising counter leaves it in doubt.
+    """Whether these directories are separate runs.
 
-    Such directories stay saves, so that they are judged whole or not, and none is pruned.
+    Those named only `checkpoint` or `step` whose counters rise stay saves. They are then judged
+    whole or not, and the doubt keeps them from being pruned.
     """
     name = group[0].name
     slots = [s for s, n in enumerate(name.numbers) if n.kind in ("step", "epoch", "free")]

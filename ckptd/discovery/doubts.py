@@ -79,7 +79,7 @@ def _no_positions(leader: Strand, whole: Sequence[Draft]) -> str | None:
 
 
 def _no_counter(leader: Strand, whole: Sequence[Draft], rising: bool | None) -> str | None:
-    """For a bare number that nothing inside agrees with."""
+    """The doubt about a bare number that no counter inside agrees with."""
     stream, name = leader.stream, leader.name
     numbers = sorted({position[-1] for position in stream.positions})
     is_known = stream.label in _KNOWN_LABELS and not name.has(table.MARKER)

@@ -48,7 +48,7 @@ class Draft:
 
     @property
     def is_one_file(self) -> bool:
-        """One whose name leaves no room for other ranks' files."""
+        """Whether it is a single file, with no rank in its name."""
         return not self.is_several and "*" not in self.members[0].kind
 
     @cached_property

@@ -158,7 +158,7 @@ def _accompanies(strand: Strand, group: Group, *, named_alike: bool) -> bool:
 
 
 def _is_at_every_position(strand: Strand, leader: Strand) -> bool:
-    """Or nearly: a crash between two writes must not cost every other save its sibling."""
+    """A few may be missing, or one crash between two writes would part all saves from theirs."""
     have = strand.stream.positions & leader.stream.positions
     recent = sorted(leader.stream.items, key=leader.mtime)[-2:]
     missing = leader.stream.positions - have - {recent[-1]}

@@ -15,7 +15,7 @@ STORE = ""
 
 
 class Identity(NamedTuple):
-    """A directory's. Local file systems reuse an inode number at once, but keep a time of birth."""
+    """Which directory it is. File systems reuse an inode number at once, but with a new birth."""
 
     inode: int
     birth: float | None
@@ -42,7 +42,7 @@ def renumbered(
 
 
 def homes(records: Iterable[Record]) -> dict[str, list[Record]]:
-    """By the run's directory. A trainer may well replace `checkpoint/` within it for each save."""
+    """Records by their run's directory, in which each save may replace `checkpoint/`."""
     found = defaultdict(list)
     for record in records:
         found[family(record.save.run)].append(record)

@@ -10,7 +10,7 @@ from ckptd.records import Record, Save
 
 
 def flaw_of_overwrite(save: Save, earlier: Sequence[Record]) -> str | None:
-    """A flawed version counts as the one before the next, so a new habit is accepted at once."""
+    """A flawed version is the standard for the next, so a second one like it is accepted."""
     versions = [record.save for record in earlier if record.ordinal or record.mixed]
     if not versions:
         return None

@@ -94,7 +94,7 @@ def _have_logs_by_content(row: list[Draft]) -> bool:
     if any(any(save.counts) or any(file.outline.config for file in save.files) for save in row):
         return False
     if not row[0].items[0].is_directory and "epoch" in _labels(row[0]):
-        return False  # Each epoch's own losses.
+        return False  # A list beside each epoch's file is that epoch's losses.
     # A trainer may put its history so far into each save.
     sizes = [sum(f.stamp[SIZE] for f in found if f.path.endswith(".json")) for found in logs]
     pairs = zip(pairwise(row), pairwise(sizes), strict=True)

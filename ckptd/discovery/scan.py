@@ -102,7 +102,7 @@ def newest_time(files: Mapping[str, Stamp], field: int) -> float:
 
 
 def is_excluded(root: str, path: str, globs: Sequence[str]) -> bool:
-    """A store is never hidden, as it may hold pins."""
+    """Whether a glob matches the path. A store is never excluded, as it may hold pins."""
     for glob in globs if not path.endswith(STORE_SUFFIX) else ():
         glob = glob.rstrip("/").removeprefix("./")
         if glob.startswith("/"):
@@ -124,11 +124,10 @@ def _list(root: str, directory: str, view: View) -> tuple[Folder, list[str]]:
         for name in found.links:
             with suppress(FileNotFoundError):
                 links[name] = os.readlink(name, dir_fd=descriptor)
-        unread = (name for name, s in _stamps(descriptor, found.unread).items() if s[SIZE] >= LARGE)
+        unread = tuple(n for n, s in _stamps(descriptor, found.unread).items() if s[SIZE] >= LARGE)
     finally:
         os.close(descriptor)
-    others = set(found.others)
-    folder = Folder(files, links, others, None, own.st_mode, own.st_mtime_ns, tuple(sorted(unread)))
+    folder = Folder(files, links, set(found.others), None, own.st_mode, own.st_mtime_ns, unread)
     return folder, [join(directory, name) for name in found.directories]
 
 
@@ -143,7 +142,7 @@ def _stamps(descriptor: int, names: Iterable[str]) -> dict[str, Stamp]:
 
 
 def _entries(root: str, directory: str, descriptor: int, view: View) -> tuple[_Entries, int]:
-    """With the number of files that were passed over."""
+    """A directory's entries, and how many files were passed over."""
     found, files, foreign, count = _Entries([], [], [], [], set()), [], [], 0
     for entry in os.scandir(descriptor):
         name, count = entry.name, count + 1
@@ -162,7 +161,7 @@ def _entries(root: str, directory: str, descriptor: int, view: View) -> tuple[_E
             (found.others.add if is_skipped(name) else found.directories.append)(name)
     found.unread.extend(
         name
-        for name in foreign
+        for name in sorted(foreign)
         if is_named_like_a_save(join(directory, name), is_one_of_many=len(foreign) >= MANY)
         and not is_temporary(name)
     )
@@ -173,7 +172,7 @@ def _entries(root: str, directory: str, descriptor: int, view: View) -> tuple[_E
 
 
 def scan(root: str, scope: str, view: View, *, whole: bool = False) -> tuple[Listing, list[str]]:
-    """One scope's directories, and the scopes that begin just below them, or else the `whole`."""
+    """A scope's directories, and the scopes that begin below it. `whole` lists those as well."""
     listing: Listing = {}
     beyond: list[str] = []
     pending = [scope]

@@ -66,7 +66,7 @@ def may_be_checkpoint(directory: str, patterns: Sequence[str]) -> bool:
 
 
 def is_named_like_a_save(path: str, *, is_one_of_many: bool) -> bool:
-    """By its own name or a directory's above it, unless one that is nearer says it is a result."""
+    """The file's name decides, or else the nearest directory that is named a save or a result."""
     for depth, part in enumerate(reversed(path.split("/"))):
         if is_one_of_many and not _SAVE_LETTERS.search(part):
             continue  # In a data set, round numbers come up by counting.

@@ -1,6 +1,7 @@
 """Whether each save is whole: by its own files, the saves before it, and the trainer."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 
 from ckptd.discovery import cover
 from ckptd.discovery.damage import damage
@@ -29,7 +30,7 @@ class Past:
         self.departed = {(s.run, s.series): s.holds for s in whole if left.issuperset(s.anchors)}
 
     def accepted(self, draft: Draft) -> bool:
-        """If so it stays whole, though the saves that it was judged by have left."""
+        """Whether it was whole before. It stays so when the saves that it was judged by leave."""
         return _sizes(draft.stamps) in self._accepted
 
 
@@ -71,7 +72,7 @@ def _habit(draft: Draft) -> tuple[set[str], int]:
 
 
 def _held_data(draft: Draft, before: list[Draft], past: Past) -> set[str]:
-    """Of the draft's empty members. Some ranks' files of a kind may be empty every time."""
+    """The kinds and paths that were not empty before. Some ranks' files may be empty every time."""
     empty = [member for member in draft.members if not member.file.stamp[SIZE]]
     earlier = [member for each in before for member in each.members] if empty else []
     kinds = {m.kind for m in earlier} - {m.kind for m in earlier if not m.file.stamp[SIZE]}
@@ -79,7 +80,7 @@ def _held_data(draft: Draft, before: list[Draft], past: Past) -> set[str]:
 
 
 def _find_additions(drafts: Sequence[Draft]) -> None:
-    """A kind of member that any save had in good time is the trainer's own."""
+    """A late member is an addition, unless some save had one of its kind in good time."""
     late = [(draft, _late_kinds(draft)) for draft in drafts]
     habitual = {m.kind for draft, kinds in late for m in draft.members if m.kind not in kinds}
     for draft, kinds in late:
@@ -88,10 +89,11 @@ def _find_additions(drafts: Sequence[Draft]) -> None:
 
 def _late_kinds(draft: Draft) -> set[str]:
     """Members written so long after a numbered save's first tensors that it had surely ended."""
-    times = [file.mtime for file in draft.files if file.outline.weights or file.outline.optimizer]
-    if len(draft.members) == 1 or not draft.position or not times:
+    if len(draft.members) == 1 or not draft.position:
         return set()
-    end = min(times) + ONE_SAVE + sum(file.stamp[SIZE] for file in draft.files) / _SLOWEST_SAVE
+    tensors = (file for file in draft.files if file.outline.weights or file.outline.optimizer)
+    start = min((file.mtime for file in tensors), default=inf)
+    end = start + ONE_SAVE + sum(file.stamp[SIZE] for file in draft.files) / _SLOWEST_SAVE
     return {m.kind for m in draft.members if m.file.mtime > end and not m.file.outline.optimizer}
 
 
