@@ -8,6 +8,7 @@ from ckptd.cli import reading
 from ckptd.cli.output import warn
 from ckptd.cli.progress import Bar, with_progress
 from ckptd.commands.named import request_for_path
+from ckptd.conversion.export import convert
 from ckptd.conversion.statuses import label, sentence
 
 
@@ -44,9 +45,8 @@ def convert_command(
     Example:
       ckptd convert runs/vae model.safetensors --dtype bfloat16
     """
-    # The process ends with the work, so collecting a large parse, now or at exit, gains nothing.
+    # The process ends with the work, so collecting a large parse gains nothing.
     gc.disable()
-    from ckptd.conversion.export import convert
 
     def work(bar: Bar) -> None:
         request = request_for_path(source).as_asked(model_key, ignore)

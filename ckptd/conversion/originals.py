@@ -22,9 +22,8 @@ from ckptd.errors import CkptdError, Corrupt
 from ckptd.filesystem import durable
 from ckptd.findings import Request, Verdict
 from ckptd.formats.content import limits
-from ckptd.formats.content.mapping import Mapper
-from ckptd.formats.content.tensors import Tensor
-from ckptd.formats.content.walk import named_leaves, storages_in
+from ckptd.formats.content.mapping import replacing_tensors
+from ckptd.formats.content.walk import named_leaves, storages_in, tensors_in
 from ckptd.formats.pickles import pickler
 from ckptd.formats.readers import texts
 from ckptd.formats.values import derived
@@ -124,14 +123,11 @@ def write_original(
     return verdict
 
 
-def _each_with_its_own_data(members: dict[str, Any]) -> dict[str, Any]:
+def _each_with_its_own_data(members: dict[str, Any]) -> Any:
     """In a copy the ranks' pieces are views of whole tensors, which no rank's file should hold."""
     uses = Counter(storage for content in members.values() for storage in storages_in(content))
-
-    def own(leaf: Any) -> Any:
-        return derived.packed(leaf) if type(leaf) is Tensor and uses[leaf.storage] > 1 else leaf
-
-    return Mapper(own).of(members) if max(uses.values(), default=0) > 1 else members
+    own = {each: derived.packed(each) for each in tensors_in(members) if uses[each.storage] > 1}
+    return replacing_tensors(members, own) if own else members
 
 
 def _output(descriptor: int, origin: Origin, name: str, content: Any) -> Output | None:

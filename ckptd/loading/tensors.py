@@ -52,7 +52,7 @@ def _allocate(nbytes: int) -> torch.Tensor:
 
 class _Materializer(Mapper):
     def __init__(self, buffers: dict[Storage, torch.Tensor], map_location: MapLocation) -> None:
-        super().__init__(self._real)
+        super().__init__({})
         self._buffers, self._map_location = buffers, map_location
         self._storages: dict[Storage, torch.UntypedStorage] = {}
 
@@ -62,7 +62,7 @@ class _Materializer(Mapper):
             made._metadata = metadata
         return made  # type: ignore[no-any-return]
 
-    def _real(self, value: Any) -> Any:
+    def leaf(self, value: Any) -> Any:
         match value:
             case Tensor() | Composite():
                 made = self._dense(value) if isinstance(value, Tensor) else self.of(value.call)

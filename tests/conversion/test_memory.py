@@ -1,9 +1,13 @@
 """Memory stays flat: no command holds even one whole tensor of these."""
 
+import weakref
+
 import pytest
 import torch
 
+import ckptd
 from benchmarks.harness import CKPTD, process
+from ckptd.conversion import collector
 from tests.formats.oracle import saved
 
 TENSOR_BYTES = 100_000_000
@@ -31,3 +35,10 @@ def test_peak_memory_is_below_one_tensor(large, tmp_path, command):
     for output in tmp_path.iterdir():
         output.unlink()
     assert usage.memory < TENSOR_BYTES
+
+
+def test_loaded_tensors_are_freed_without_the_collector(tmp_path):
+    path = saved(tmp_path / "small.pt", {"fc.weight": torch.rand(2, 2)})
+    with collector.paused():
+        weight = weakref.ref(ckptd.load(path)["model"]["fc.weight"])
+        assert weight() is None

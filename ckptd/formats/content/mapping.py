@@ -1,6 +1,6 @@
 """A copy of nested plain data with its leaves replaced. What was shared or cyclic stays so."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ckptd.formats.content.tensors import Bundle, Piece, StateDict, Tensor
@@ -9,9 +9,14 @@ _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class Mapper:
-    def __init__(self, leaf: Callable[[Any], Any]) -> None:
-        self._leaf = leaf
+    """Replaces the tensors in `changes`. A subclass may remake any leaf, and state dicts."""
+
+    def __init__(self, changes: Mapping[Tensor, Tensor]) -> None:
+        self._changes = changes
         self._done: dict[int, tuple[Any, Any]] = {}
+
+    def leaf(self, value: Any) -> Any:
+        return self._changes.get(value, value) if type(value) is Tensor else value
 
     def state_dict(self, metadata: Any) -> dict[Any, Any]:
         made = StateDict()
@@ -31,7 +36,7 @@ class Mapper:
             made.extend(map(self.of, value))
             return made
         is_plain = kind is tuple or kind is set
-        return self._remember(value, kind(map(self.of, value)) if is_plain else self._leaf(value))
+        return self._remember(value, kind(map(self.of, value)) if is_plain else self.leaf(value))
 
     def _dict(self, value: dict[Any, Any]) -> Any:
         made = self._remember(value, {} if type(value) in (Piece, Bundle) else type(value)())
@@ -47,4 +52,4 @@ class Mapper:
 
 
 def replacing_tensors(root: Any, changes: Mapping[Tensor, Tensor]) -> Any:
-    return Mapper(lambda leaf: changes.get(leaf, leaf) if type(leaf) is Tensor else leaf).of(root)
+    return Mapper(changes).of(root)
