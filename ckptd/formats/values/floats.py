@@ -4,11 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ckptd.formats.content.sources import Bytes
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, Any]
 
 # A 16-bit float is not finite from this bit pattern up, its sign aside.
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
