@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import TypeVar
 
 from ckptd.commands.access import OpenTree, modify
+from ckptd.commands.mirror_listing import OpenMirror
 from ckptd.conversion.meter import meter
 from ckptd.engine import mirroring
 from ckptd.engine.run import Run
 from ckptd.errors import CkptdError, Corrupt
 from ckptd.filesystem import durable
 from ckptd.filesystem.paths import join, relative, within
-from ckptd.mirror.candidates import last_policy, without_rules
+from ckptd.mirror.candidates import last_policy
 from ckptd.mirror.contents import RemoteSave
 from ckptd.mirror.fetch import Fetch, pointers_for, write_pointers
 from ckptd.mirror.history import standing
-from ckptd.mirror.remote import Remote
+from ckptd.mirror.manifest import shareable
 from ckptd.records import Policy, Record
 
 T = TypeVar("T")
@@ -38,8 +39,7 @@ def change_home(directory: Path, home: str, work: Callable[[Run], T]) -> T:
 
 
 def bring(
-    remote: Remote,
-    saves: Sequence[RemoteSave],
+    mirror: OpenMirror,
     save: RemoteSave,
     directory: Path,
     *,
@@ -51,6 +51,7 @@ def bring(
     `displaces` has the ids of the local records that may give way to it. Without that a name in
     use raises Taken. Raises Corrupt if the mirror's save is damaged.
     """
+    remote, saves = mirror.remote, mirror.contents.saves
     fetches = [Fetch(each, directory) for each in (*tied(save, saves), save)]
     anchors = [anchor for fetch in fetches for anchor in fetch.anchors_in_use()]
     if anchors and displaces is None:
@@ -59,7 +60,7 @@ def bring(
     with meter.get()(f"fetching {save.record.path}") as progress:
         while taken := [anchor for fetch in fetches for anchor in fetch.download(remote, progress)]:
             notes += change_home(directory, save.home, partial(_make_way, taken, displaces or ()))
-    policy = without_rules(last_policy(saves))
+    policy = shareable(last_policy(saves), rules=False)
 
     def record_policy(opened: OpenTree) -> None:
         """With no settings of its own, the tree is read as the machine before read it."""
@@ -83,9 +84,7 @@ def bring(
     def take_all() -> list[Record | None]:
         if policy != Policy():
             modify(directory, record_policy)
-        return [
-            change_home(directory, fetch.save.home, partial(take_in, fetch)) for fetch in fetches
-        ]
+        return [change_home(directory, each.save.home, partial(take_in, each)) for each in fetches]
 
     # An empty directory gets its store only once a save is in it.
     if not (records := take_all())[-1]:
@@ -93,9 +92,8 @@ def bring(
     for fetch in fetches:
         fetch.finish()
     if not (record := records[-1]) or record.status != "ok":
-        raise Corrupt(
-            f"here it is {record.status}: {record.problem}" if record else "here it is no save"
-        )
+        state = f"{record.status}: {record.problem}" if record else "no save"
+        raise Corrupt(f"here it is {state}")
     return notes
 
 
@@ -110,9 +108,7 @@ def _make_way(anchors: Sequence[str], displaces: Container[str], run: Run) -> li
     moved = mirroring.make_way(run, anchors, displaces)
     notes = [f"the {record.path} that was here is now in the trash" for record in moved]
     # What is no save, such as a directory that a kill left with none, is only moved aside.
-    for path in filter(
-        os.path.lexists, (run.tree.location.directory / anchor for anchor in anchors)
-    ):
+    for path in filter(os.path.lexists, map(run.tree.location.directory.joinpath, anchors)):
         aside = path.with_name(f".{path.name}.before-{time.time_ns()}")
         durable.move(path, aside)
         notes.append(f"the {path.name} that was here is now {aside}")

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ckptd.commands.access import OpenTree, query
 from ckptd.commands.choice import Choice
@@ -22,10 +22,11 @@ from ckptd.engine.stored_run import StoredRun
 from ckptd.errors import Corrupt, MirrorError, NoCheckpoint, NothingSaved
 from ckptd.filesystem.paths import join, relative, within
 from ckptd.mirror import candidates, damage, history
-from ckptd.mirror.contents import Reader, RemoteSave
+from ckptd.mirror.contents import RemoteSave
 from ckptd.mirror.decisions import reasons_for
 from ckptd.mirror.fetch import Fetch, one_at_a_time
 from ckptd.mirror.local import below, known_writer
+from ckptd.mirror.manifest import shareable
 from ckptd.mirror.parsing import TooNew
 from ckptd.records import Policy, Record
 from ckptd.store.location import Location
@@ -34,10 +35,10 @@ from ckptd.store.location import Location
 class _Chosen(NamedTuple):
     """The choice as the mirror has it, and as this machine has it. One may be missing."""
 
-    save: RemoteSave | None
-    record: Record | None
-    is_overwritten: bool
-    note: str | None
+    save: RemoteSave | None = None
+    record: Record | None = None
+    is_overwritten: bool = False
+    note: str | None = None
 
 
 def mirrored_answer(directory: Path, question: Question, url: str) -> Found:
@@ -46,10 +47,9 @@ def mirrored_answer(directory: Path, question: Question, url: str) -> Found:
 
 class _Search:
     def __init__(self, directory: Path, question: Question, mirror: OpenMirror) -> None:
-        self._directory, self._question = directory, question
-        self._remote, self._contents = mirror
+        self._directory, self._question, self._mirror = directory, question, mirror
         self._url, self._notes = mirror.remote.url, mirror.unreadable()
-        if any(isinstance(error, TooNew) for error in self._contents.unreadable.values()):
+        if any(isinstance(error, TooNew) for error in mirror.contents.unreadable.values()):
             raise MirrorError(f"{self._url} was written by a newer ckptd; upgrade to use it")
         self._damaged: dict[str, str] = {}
         self._seen: set[str] = set()
@@ -67,14 +67,15 @@ class _Search:
 
     def _saves(self) -> list[RemoteSave]:
         """Where some are damaged, those in the mirror's trash stand in."""
-        saves = [s._replace(fault=self._damaged.get(s.id, s.fault)) for s in self._contents.saves]
-        if self._contents.unreadable or any(save.fault and not save.pruned for save in saves):
+        contents = self._mirror.contents
+        saves = [s._replace(fault=self._damaged.get(s.id, s.fault)) for s in contents.saves]
+        if contents.unreadable or any(save.fault and not save.pruned for save in saves):
             return [save._replace(pruned=()) for save in saves]
         return saves
 
     def _choose(self) -> _Chosen:
-        if not self._contents.saves:
-            return _Chosen(None, None, False, None)
+        if not self._mirror.contents.saves:
+            return _Chosen()
         location = location_of(self._directory)
         if location.is_empty:
             return self._among([], location, Policy())
@@ -102,35 +103,27 @@ class _Search:
             for home, last in run.state.rolled_back.items()
             if location.covers(home)
         }
-        asked = {"best_by": question.best_by, "best_mode": question.best_mode}
         theirs = candidates.last_policy(saves)
-        policy = (
-            own.with_evaluator(own.evaluator or theirs.evaluator) if own != Policy() else theirs
-        )
-        self._policy = candidates.without_rules(policy, **{k: v for k, v in asked.items() if v})
+        policy = theirs if own == Policy() else own
+        policy = policy.with_evaluator(policy.evaluator or theirs.evaluator)
+        by, mode = question.best_by, question.best_mode
+        self._policy = shareable(policy, rules=False, best_by=by, best_mode=mode)
         self._seen = {record.id for record in local}
-        writer = known_writer(location.store) if location.store else None
-        records = candidates.beside(
-            saves,
-            local,
-            writer.id if writer else "",
-            rollbacks,
-            resuming=question.which == "latest",
-        )
+        writer = known.id if location.store and (known := known_writer(location.store)) else ""
+        resuming = question.which == "latest"
+        records = candidates.beside(saves, local, writer, rollbacks, resuming=resuming)
         reasons = reasons_for(records, self._policy, history.pointers_of(saves), time.time())
         answers = answers_of(".", records, self._policy, reasons, rollbacks=rollbacks)
         try:
             entry, note = choice_among(Location(self._directory, ".", None, {}), answers, question)
         except NothingSaved:
-            return _Chosen(None, None, False, None)
+            return _Chosen()
         save = next((save for save in saves if save.id == entry["id"]), None)
         twins = history.twins([save], local) if save else {entry["id"]: None}
         here = [record for record in local if record.id in twins and record.is_there]
-        if save and question.which == "latest" and question.wants == "original":
+        if save and resuming and question.wants == "original":
             # One that has lost its optimizer here is whole there.
-            here = [
-                record for record in here if record.save.resumable >= save.record.save.resumable
-            ]
+            here = [r for r in here if r.save.resumable >= save.record.save.resumable]
         return _Chosen(save, next(iter(here), None), not entry["in_place"], note)
 
     def _without_fetching(self, chosen: _Chosen) -> Found | None:
@@ -147,7 +140,7 @@ class _Search:
             if around := saves_around(self._url):
                 run = around.remote.url
                 raise NoCheckpoint(f"{self._url} is part of a save; give its run, {run}") from None
-            if doubt := self._notes or OpenMirror(self._remote, self._contents).unlisted():
+            if doubt := self._notes or self._mirror.unlisted():
                 raise NoCheckpoint(f"there is no good checkpoint to fetch: {doubt[0]}") from None
             raise
 
@@ -155,44 +148,41 @@ class _Search:
         """An old best does not take the name of a newer save, and goes to the user's cache."""
         save = chosen.save
         assert save
-        if known := damage.recall(save, self._contents):
+        if known := damage.recall(save, self._mirror.contents):
             self._note_damage(save, known)
             return None
-        fetch = partial(bring, self._remote, self._contents.saves, save)
         try:
             with suppress(Taken):
                 if not chosen.is_overwritten:
                     displaces = self._seen if self._question.which == "latest" else None
-                    self._notes += fetch(self._directory, displaces=displaces)
+                    self._notes += bring(self._mirror, save, self._directory, displaces=displaces)
                     return self._found(self._directory, save, chosen.note)
             with one_at_a_time(apart := gate.swept_cache() / save.manifest.id / "files"):
                 os.utime(apart.parent)
-                fetch(apart)
+                bring(self._mirror, save, apart)
                 return self._found(apart, save, chosen.note)
         except Corrupt as error:
             self._note_damage(save, str(error))
-            damage.remember(save, self._contents, str(error))
+            damage.remember(save, self._mirror.contents, str(error))
             # Another machine may have pruned it meanwhile, for a newer one.
-            self._contents = Reader(self._remote).contents()
+            self._mirror = open_mirror(self._url, self._directory.name)
             return None
 
     def _found(self, directory: Path, save: RemoteSave, note: str | None) -> Found:
         """This very save, which a tree that lacks the others might not choose by itself."""
 
-        def entry_of(run: Run) -> dict[str, Any] | None:
+        def choice_in(run: Run) -> Choice | None:
             if not (record := mirroring.checked_at(run, save.anchor)):
                 return None
             if self._question.wants == "copy":
                 copy_on_demand(run, renewed(run, record))
             policy = run.policy.with_evaluator(self._policy.evaluator)
             (answer,) = answers_of(run.scope, [run.records[record.id]], policy, run.plan())
-            return answer.get("latest")
+            return Choice(answer["latest"], note) if "latest" in answer else None
 
         def found_in(opened: OpenTree) -> Found:
-            entry = in_home(save.home, entry_of, opened)
-            if entry and (
-                found := ready(opened.tree.location, Choice(entry, note), self._question)
-            ):
+            choice = in_home(save.home, choice_in, opened)
+            if choice and (found := ready(opened.tree.location, choice, self._question)):
                 return found
             raise NoCheckpoint(f"{directory / save.record.path} has just changed; try again")
 

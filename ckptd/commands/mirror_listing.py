@@ -62,32 +62,29 @@ def mirror_at(place: str) -> OpenMirror | None:
     is_url, path = "://" in place, Path(place).absolute()
     if not is_url and not (path.is_dir() and mirror_around(path) and not locate(path).store):
         return None
-    mirror = open_mirror(place)
-    if not mirror.contents.saves:
-        mirror = saves_around(mirror.remote.url) or mirror
-    if not mirror.contents.saves and not mirror.contents.unreadable and not is_url:
-        return None
-    if not mirror.contents.saves and (doubts := mirror.unreadable() or mirror.unlisted()):
+    if (mirror := open_mirror(place)).contents.saves:
+        return mirror
+    if around := saves_around(mirror.remote.url):
+        return around
+    if doubts := mirror.unreadable() or (mirror.unlisted() if is_url else []):
         raise NoCheckpoint(doubts[0])
-    return mirror
+    return mirror if is_url else None
 
 
 def saves_around(url: str) -> OpenMirror | None:
     """The saves of which a URL names a file or directory. Their manifests lie above it."""
 
-    def named(saves: list[RemoteSave]) -> list[RemoteSave]:
+    def named(save: RemoteSave) -> bool:
         inner = relative(url, above)
-        return [s for s in saves if any(within(k, inner) for k in s.manifest.files)]
+        return save.home == "." and any(within(path, inner) for path in save.manifest.files)
 
     above = url
     while (above := parent(above)) != "." and not above.endswith(":/"):
         with suppress(MirrorError):  # The credentials may be for the URL alone.
             reader = Reader(open_remote(above))
-            if named(reader.contents(FOLDER).saves):
-                found = reader.contents().only({"."})
-                return OpenMirror(
-                    reader.remote, found._replace(saves=named(found.saves), unreadable={})
-                )
+            if any(map(named, reader.contents(FOLDER).saves)):
+                saves = list(filter(named, reader.contents().saves))
+                return OpenMirror(reader.remote, Contents({}, saves, [], {}))
     return None
 
 

@@ -1,7 +1,6 @@
 """`restore` with `--mirror`: one save, or all the saves of a run."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from ckptd.commands.access import as_one_save
@@ -41,10 +40,9 @@ def restore(path: Path, url: str) -> list[str]:
 
 def _is_the_top(path: Path, mirror: OpenMirror) -> bool:
     """Whether the URL stands for the path itself. A mistyped path must not get the whole mirror."""
-    if not path.is_dir():
-        return path.name == os.path.basename(mirror.remote.url)
     above = (top / save.anchor for top in path.parents for save in mirror.contents.saves)
-    return not as_one_save(path) and not any(map(os.path.exists, above))
+    could_be = path.is_dir() and not as_one_save(path) and not any(map(os.path.exists, above))
+    return could_be or path.name == os.path.basename(mirror.remote.url)
 
 
 def _restore_run(mirror: OpenMirror, saves: list[RemoteSave], top: Path) -> list[str]:
@@ -54,9 +52,10 @@ def _restore_run(mirror: OpenMirror, saves: list[RemoteSave], top: Path) -> list
     with one_at_a_time(top):
         for save in [s for s in named if not (top / s.anchor).exists() or _slimmed(s, top)]:
             try:
-                with suppress(Taken):
-                    _restore_save(mirror, save, top)
-                    back.append(save)
+                _restore_save(mirror, save, top)
+                back.append(save)
+            except Taken:
+                continue
             except Corrupt as error:
                 damage.append(str(error))
         current = current_pointers(saves)
@@ -67,17 +66,17 @@ def _restore_run(mirror: OpenMirror, saves: list[RemoteSave], top: Path) -> list
 
 
 def _restore_save(mirror: OpenMirror, save: RemoteSave, top: Path) -> None:
-    saves = mirror.contents.saves
-    slimmed = {key for each in (save, *tied(save, saves)) for key in _slimmed(each, top)}
+    together = (save, *tied(save, mirror.contents.saves))
+    slimmed = {key for each in together for key in _slimmed(each, top)}
     try:
-        bring(mirror.remote, saves, save, top, displaces=slimmed or None, pin=True)
+        bring(mirror, save, top, displaces=slimmed or None, pin=True)
     except Corrupt as error:
         raise Corrupt(f"{join(mirror.remote.url, save.record.path)} is damaged: {error}") from None
 
 
 def _slimmed(save: RemoteSave, top: Path) -> set[str]:
     """The ids of the local records that are this save without its optimizer."""
-    records = (
-        change_home(top, save.home, lambda run: run.all) if (top / save.anchor).exists() else []
-    )
+    if not (top / save.anchor).exists():
+        return set()
+    records = change_home(top, save.home, lambda run: run.all)
     return {r.id for r in records if r.is_slim and r.digest_as_saved == save.record.digest}

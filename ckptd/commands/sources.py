@@ -53,9 +53,8 @@ def run_of(path: Path) -> Path:
     path = Path(os.path.realpath(path))
     if not path.is_dir() or as_one_save(path):
         return path.parent
-    return Path(
-        location_of(path).root, answer(path, Question("latest", "either")).checkpoint["run"]
-    )
+    latest = answer(path, Question("latest", "either")).checkpoint
+    return Path(location_of(path).root, latest["run"])
 
 
 def request_for_checkpoint(checkpoint: dict[str, Any]) -> Request:
@@ -86,12 +85,8 @@ def select(run_path: Path, last: int | None, best: int | None) -> list[Request]:
 
     def in_scope(run: Run) -> list[Request]:
         verify_new(run, copy=False)
-        root = run.tree.location.root
-        mine = [
-            r
-            for r in run.all
-            if r.is_usable and str(root / next(iter(r.save.files))) == found["files"][0]
-        ]
+        first = os.path.relpath(found["files"][0], run.root)
+        mine = [r for r in run.all if r.is_usable and next(iter(r.save.files)) == first]
         key = max(mine, key=lambda record: record.order).series_key if mine else None
         series = sorted((r for r in run.all if r.series_key == key), key=lambda r: r.order)
         chosen = [record for record in series if record.is_good][-count:]
@@ -137,7 +132,5 @@ def saves_under(directory: Path) -> Iterator[tuple[Request, str | None]]:
 def _lack(save: Save) -> str | None:
     """A fault that reading the files would not show. A reader passes over an empty member."""
     kind, cause = save.fault or (None, None)
-    is_emptied = (
-        kind == "truncated" and len(save.files) > 1 and 0 in (s[SIZE] for s in save.files.values())
-    )
-    return cause if kind == "incomplete" or is_emptied else None
+    has_empty_member = len(save.files) > 1 and 0 in (s[SIZE] for s in save.files.values())
+    return cause if kind == "incomplete" or (kind == "truncated" and has_empty_member) else None

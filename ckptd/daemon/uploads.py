@@ -80,6 +80,7 @@ class Uploads:
 
     def _guarded(self, key: object, work: Callable[[], None]) -> None:
         count, _ = self._failures.get(key, (0, 0.0))
+        # `--once` gives up on what has failed, and on everything if the mirror cannot be listed.
         if self.has_failed and not self._live and (count or _SURVEY in self._failures):
             return
         try:

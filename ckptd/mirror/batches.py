@@ -1,7 +1,7 @@
 """Which of the waiting saves go up in one round, and sending them side by side."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -11,9 +11,9 @@ from ckptd.errors import Changed, CkptdError, MirrorError, Unreadable
 from ckptd.mirror import keys, threads
 from ckptd.mirror.contents import Contents, Reader
 from ckptd.mirror.decisions import Decision
-from ckptd.mirror.history import directory_of
 from ckptd.mirror.local import Local
-from ckptd.mirror.manifest import Notes, shareable
+from ckptd.mirror.manifest import shareable
+from ckptd.mirror.notes import own_notes
 from ckptd.mirror.sources import Sources
 from ckptd.mirror.upload import Upload, draft_of
 from ckptd.records import Record
@@ -45,11 +45,8 @@ class Batches:
         self._failed: set[str] = set()
         self._passed_over: dict[str, set[str]] = {}
 
-    def send(
-        self, local: Local, contents: Contents, decision: Decision, notes: Mapping[str, Notes]
-    ) -> Sent:
-        taken, policy, sent = keys.Taken(contents), shareable(local.policy), Sent([], [])
-
+    def send(self, local: Local, contents: Contents, decision: Decision, sent: Sent) -> None:
+        taken, policy, notes = keys.Taken(contents), shareable(local.policy), own_notes(local)
         deadline = time.monotonic() + _SECONDS
         tried: set[str] = set()
 
@@ -60,10 +57,9 @@ class Batches:
             try:
                 sources = Sources(local.root, record.save, local.policy.settings.exclude)
                 draft = draft_of(notes[record.id], sources, self._writer, policy)
-                home = directory_of(record)
                 snapshots = self._snapshots if record.path in self._rewritten else None
                 with sources.kept_open(snapshots):
-                    job = Upload(self._reader, home, sources, local.mode, self._on_chunk)
+                    job = Upload(self._reader, sources, local.mode, self._on_chunk)
                     job.run(draft, contents, taken)
                 sent.records.append(record)
             except (Changed, Unreadable, MirrorError) as error:
@@ -79,7 +75,6 @@ class Batches:
             for width, records in groupby(self._in_turn(decision.uploads, owed), _width):
                 threads.each(upload, records, width)
         self._passed_over[local.directory] = set() if tried & owed else decision.lasting - tried
-        return sent
 
     def _in_turn(self, uploads: list[Record], owed: set[str]) -> list[Record]:
         """On a slow link there is always a newer save, so the best is `owed` every other turn.

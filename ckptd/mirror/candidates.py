@@ -1,29 +1,20 @@
 """A mirror's saves, alone or beside the local ones, as records that a query can choose from."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
-from ckptd.config.settings import Settings
 from ckptd.discovery.scopes import family
 from ckptd.mirror import history
 from ckptd.mirror.contents import RemoteSave
-from ckptd.mirror.manifest import READING
 from ckptd.records import Mirrored, Policy, Record
 from ckptd.retention.rollback import Rollback
 
 
 def last_policy(saves: Sequence[RemoteSave]) -> Policy:
     """That of the machine which uploaded last."""
-    return (
-        max(saves, key=lambda save: save.manifest.uploaded).manifest.policy if saves else Policy()
-    )
-
-
-def without_rules(policy: Policy, **changes: Any) -> Policy:
-    fields = {field: getattr(policy.settings, field) for field in READING}
-    return Policy(Settings(**fields | changes), policy.evaluator)
+    last = max((save.manifest for save in saves), key=lambda each: each.uploaded, default=None)
+    return last.policy if last else Policy()
 
 
 def as_listed(url: str, saves: Sequence[RemoteSave]) -> list[Record]:

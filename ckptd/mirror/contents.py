@@ -4,25 +4,20 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ckptd.filesystem.paths import basename, join, parent, within
 from ckptd.mirror import threads
-from ckptd.mirror.manifest import (
-    Manifest,
-    Notes,
-    is_confined,
-    own_key,
-    placed_in,
-)
+from ckptd.mirror.manifest import Manifest, Notes, is_confined, own_key, placed_in
 from ckptd.mirror.parsing import LARGEST, Damaged, read_manifest, read_notes
 from ckptd.mirror.remote import FOLDER, Entry, Remote
 from ckptd.records import Record
 
-_OWN_FILE = re.compile(r"([0-9a-f]{16})\.(json|claim|notes|pinned|pruned-(\d{1,10})-(\d{1,10}))")
-_AT_ONCE = 16
+_OWN_FILE = re.compile(r"([0-9a-f]{16})\.(json|claim|notes|pruned-(\d{1,10})-(\d{1,10}))")
 
 
 class Pruned(NamedTuple):
@@ -64,9 +59,6 @@ class RemoteSave(NamedTuple):
     @property
     def is_there(self) -> bool:
         return not self.fault and not self.is_in_trash
-
-    def with_record(self, record: Record) -> "RemoteSave":
-        return self._replace(notes=replace(self.notes, record=record))
 
     def key(self, suffix: str) -> str:
         return own_key(self.home, f"{self.manifest.id}.{suffix}")
@@ -114,17 +106,28 @@ class Contents(NamedTuple):
             yield from (((home, manifest.claim), key) for key in manifest.keys(home))
 
 
+@dataclass
+class _Read:
+    """One of the mirror's own files. `version` is None until a listing has shown it."""
+
+    version: str | None
+    data: bytes
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return read_manifest(self.data)
+
+
 class Reader:
     """Reads each of the mirror's own files once, for as long as it stays as it is."""
 
     def __init__(self, remote: Remote) -> None:
         self.remote = remote
-        self._known: dict[str, tuple[str, bytes]] = {}
-        self._parsed: dict[str, tuple[bytes, Manifest]] = {}
+        self._known: dict[str, _Read] = {}
 
     def remember(self, key: str, data: bytes) -> None:
         """Spare the request for a manifest that this process has just written."""
-        self._known[key] = "", data
+        self._known[key] = _Read(None, data)
 
     def contents(self, prefix: str = ".") -> Contents:
         objects = self.remote.list(prefix)
@@ -140,73 +143,57 @@ class Reader:
                     found[match[2]][home, match[1]] = key
 
         contents = Contents(objects, [], [], {})
-        texts = self._texts([*found["json"].values(), *found["notes"].values()], objects)
-        for name, key in found["json"].items():
+        files = self._read([*found["json"].values(), *found["notes"].values()], objects)
+        for (home, name), key in (each for each in found["json"].items() if each[1] in files):
             try:
-                if key in texts:
-                    manifest = self._manifest(key, texts[key])
-                    if manifest.id != name[1]:
-                        raise Damaged("it is another save's")
-                    notes = texts.get(found["notes"].get(name, ""))
-                    save = _save(name[0], manifest, notes, name in found["pinned"], objects)
-                    contents.saves.append(save._replace(pruned=pruned[name]))
+                if (manifest := files[key].manifest).id != name:
+                    raise Damaged("it is another save's")
+                notes = files.get(own_key(home, f"{name}.notes"))
+                save = _save(home, manifest, notes, objects)
+                contents.saves.append(save._replace(pruned=pruned[home, name]))
             except Damaged as error:
                 contents.unreadable[key] = error
 
         finished = {(save.home, save.manifest.claim) for save in contents.saves}
         others = {key: name for name, key in found["claim"].items() if name not in finished}
-        for key, text in self._texts(list(others), objects).items():
+        for key, file in self._read(list(others), objects).items():
             with suppress(Damaged):
-                home, slot = others[key]
-                claim = read_manifest(text, is_claim=True)
+                (home, name), claim = others[key], read_manifest(file.data, is_claim=True)
                 # The objects of a manifest that cannot be read are left alone.
-                if (
-                    claim.claim == slot
-                    and own_key(home, f"{claim.id}.json") not in contents.unreadable
-                ):
-                    touched = objects[key].modified
-                    contents.unfinished.append(
-                        Unfinished(home, claim, touched, pruned[home, claim.id])
-                    )
-        self._forget_others(prefix, objects)
+                is_unreadable = own_key(home, f"{claim.id}.json") in contents.unreadable
+                if claim.claim == name and not is_unreadable:
+                    touched, marks = objects[key].modified, pruned[home, claim.id]
+                    contents.unfinished.append(Unfinished(home, claim, touched, marks))
+        for key in [key for key in self._known if key not in objects and within(key, prefix)]:
+            del self._known[key]
         return contents
 
-    def _texts(self, keys: list[str], objects: dict[str, Entry]) -> dict[str, bytes]:
+    def _read(self, keys: list[str], objects: dict[str, Entry]) -> dict[str, _Read]:
         """Without those that another machine has removed since the listing."""
+
+        def is_stale(key: str) -> bool:
+            known = self._known.get(key)
+            if known and known.version is None and len(known.data) == objects[key].size:
+                known.version = objects[key].version
+            return not known or known.version != objects[key].version
 
         def read(key: str) -> None:
             size, _, version = objects[key]
             self._known.pop(key, None)
             with suppress(FileNotFoundError):
                 data = self.remote.read(key, 0, LARGEST) if 0 < size <= LARGEST else b""
-                self._known[key] = version, bytes(data)
+                self._known[key] = _Read(version, bytes(data))
 
-        for key in keys:
-            version, data = self._known.get(key, (None, b""))
-            if version == "" and len(data) == objects[key].size:
-                self._known[key] = objects[key].version, data
-        stale = [key for key in keys if self._known.get(key, "?")[0] != objects[key].version]
-        threads.each(read, stale, _AT_ONCE)
-        return {key: self._known[key][1] for key in keys if key in self._known}
-
-    def _manifest(self, key: str, text: bytes) -> Manifest:
-        if self._parsed.get(key, (None,))[0] is not text:
-            self._parsed[key] = text, read_manifest(text)
-        return self._parsed[key][1]
-
-    def _forget_others(self, prefix: str, objects: dict[str, Entry]) -> None:
-        for key in [key for key in self._known if key not in objects and within(key, prefix)]:
-            del self._known[key]
-            self._parsed.pop(key, None)
+        threads.each(read, filter(is_stale, keys))
+        return {key: self._known[key] for key in keys if key in self._known}
 
 
 def _save(
-    home: str, manifest: Manifest, later: bytes | None, pinned: bool, objects: dict[str, Entry]
+    home: str, manifest: Manifest, later: _Read | None, objects: dict[str, Entry]
 ) -> RemoteSave:
-    notes = manifest.notes
-    if later:
-        with suppress(Damaged):
-            notes = read_notes(later, manifest)
+    notes, pinned = manifest.notes, own_key(home, f"{manifest.id}.pinned") in objects
+    with suppress(Damaged):
+        notes = read_notes(later.data, manifest) if later else notes
     notes = placed_in(home, notes)
     # A run that was copied has the same manifests in two homes.
     record = replace(notes.record, id=join(home, manifest.id), pinned=pinned)

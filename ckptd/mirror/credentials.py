@@ -63,12 +63,8 @@ class Amazon:
 
     def options(self) -> dict[str, Any]:
         """obstore reads keys in the environment itself."""
-        provider = self._credentials and self._current
-        given = {
-            "endpoint": self._endpoint,
-            "region": self._region,
-            "credential_provider": provider,
-        }
+        given: dict[str, Any] = {"endpoint": self._endpoint, "region": self._region}
+        given["credential_provider"] = self._credentials and self._current
         return {name: value for name, value in given.items() if value}
 
     def _current(self) -> dict[str, Any]:

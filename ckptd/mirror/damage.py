@@ -15,7 +15,7 @@ _SECONDS = 600
 def _note_on(save: RemoteSave, contents: Contents) -> Path:
     """An object that has been repaired has another version, and so the save has no note."""
     versions = [contents.objects.get(key) for key in save.manifest.keys(save.home)]
-    return user_cache.folder("copies") / f"damaged-{name_for(save.id, versions)}"
+    return user_cache.folder_anywhere("copies") / f"damaged-{name_for(save.id, versions)}"
 
 
 def remember(save: RemoteSave, contents: Contents, damage: str) -> None:

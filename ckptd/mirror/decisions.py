@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ckptd.filesystem.paths import join
 from ckptd.mirror import history
 from ckptd.mirror.contents import RemoteSave
+from ckptd.mirror.local import Local, Writer
 from ckptd.records import Mirrored, Pointer, Policy, Record, by_series
 from ckptd.retention.plan import Pointers, plan
 from ckptd.retention.reasons import Plan, Why, has_reason
@@ -15,13 +16,6 @@ from ckptd.retention.scores import is_waiting
 
 # A machine that has uploaded nothing for this long is taken to be gone.
 SILENCE = 86400.0
-
-
-class Writer(NamedTuple):
-    """A store that uploads, and the time at which it first did."""
-
-    id: str
-    since: float
 
 
 class Decision(NamedTuple):
@@ -51,21 +45,14 @@ def reasons_for(
     return reasons
 
 
-def decide(
-    saves: Sequence[RemoteSave],
-    records: Sequence[Record],
-    policy: Policy,
-    pointers: Sequence[Pointer],
-    writer: Writer,
-    now: float,
-) -> Decision:
-    """`records` are the local ones, and `policy` has the mirror's rules."""
+def decide(saves: Sequence[RemoteSave], local: Local, writer: Writer, now: float) -> Decision:
+    records, policy = local.records, local.policy
     saves = history.under_local_names(saves, records)
     twins = history.twins(saves, records)
-    pointers = [*pointers, *history.pointers_of(saves)]
+    pointers = [*local.pointers, *history.pointers_of(saves)]
     good = [record for record in records if record.is_good and record.place == "present"]
     absent = [r for r in good if r.id not in twins or not twins[r.id].is_there]
-    # A machine that is still saving fills none of this one's rules, and loses no save to them.
+    # The saves of another machine that is still saving are neither counted nor pruned here.
     recent = max(writer.since, now - SILENCE)
     rivals = {s.manifest.writer for s in saves if s.manifest.uploaded > recent} - {writer.id}
     shared = {save.id for save in twins.values()}
@@ -135,9 +122,7 @@ def _most_needed_first(
     )
 
 
-def new_marks(
-    url: str, records: Sequence[Record], policy: Policy, decision: Decision
-) -> dict[str, Mirrored | None]:
+def new_marks(url: str, local: Local, decision: Decision) -> dict[str, Mirrored | None]:
     """What the local records must be told of the mirror, by their ids."""
     waiting = {record.id for record in decision.uploads}
 
@@ -153,7 +138,7 @@ def new_marks(
             return Mirrored(home, "pruned")
         if record.place != "present":
             return before
-        return None if _awaits_score(record, policy) else Mirrored(home, "skipped")
+        return None if _awaits_score(record, local.policy) else Mirrored(home, "skipped")
 
-    marks = ((record, mark(record)) for record in records if record.status == "ok")
+    marks = ((record, mark(record)) for record in local.records if record.status == "ok")
     return {record.id: new for record, new in marks if new != record.mirrored}

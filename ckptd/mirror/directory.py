@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ckptd.errors import MirrorError
 from ckptd.filesystem import durable
-from ckptd.filesystem.paths import join
+from ckptd.filesystem.paths import join, parent
 from ckptd.mirror.mounts import is_unmounted, mirror_around
 from ckptd.mirror.remote import Entry
 from ckptd.text import cause
@@ -82,9 +82,8 @@ class Directory:
 
     def _put(self, key: str, chunks: Iterable[bytes], mode: int, only_new: bool) -> None:
         path = self._top / key
-        temporary = path.with_name(
-            f"{_temp_prefix(path)}{os.urandom(6).hex()}{durable.TEMP_SUFFIX}"
-        )
+        name = f"{_temp_prefix(path)}-{os.urandom(6).hex()}{durable.TEMP_SUFFIX}"
+        temporary = path.with_name(name)
         with self._reaching(*[FileExistsError] * only_new):
             durable.make_directory(path.parent, within=self._existing())
             descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
@@ -120,21 +119,20 @@ class Directory:
         return self._top
 
     def drop_parts(self, keys: Sequence[str]) -> None:
-        prefixes: dict[Path, set[str]] = {}
-        for key in map(Path, keys):
-            prefixes.setdefault(key.parent, set()).add(_temp_prefix(key))
+        wanted = {join(parent(key), _temp_prefix(Path(key))) for key in keys}
         with self._reaching():
             parts = [
-                str(directory / path.name)
-                for directory, wanted in prefixes.items()
+                join(directory, path.name)
+                for directory in set(map(parent, keys))
                 for path in (self._top / directory).glob(f".*{durable.TEMP_SUFFIX}")
-                if path.name.startswith(tuple(wanted))
+                if join(directory, path.name.partition("-")[0]) in wanted
             ]
         self.delete(parts)
 
 
 def _temp_prefix(path: Path) -> str:
-    return f".{hashlib.blake2b(os.fsencode(path.name), digest_size=6).hexdigest()}-"
+    """By this `drop_parts` finds what a killed write of that file left."""
+    return f".{hashlib.blake2b(os.fsencode(path.name), digest_size=6).hexdigest()}"
 
 
 def _name_once(temporary: Path, path: Path) -> None:

@@ -166,20 +166,15 @@ def pointers_for(
     """The pointers that go with a fetched save. To resume, all but those to a best lead to it."""
     current = current_pointers(saves)
     found = [each for each in save.notes.pointers if each.pointer.best and each in current]
-    series = [other for other in saves if other.record.series_key == save.record.series_key]
-    for other in [*series, save] if resuming else ():
-        for each in other.notes.pointers:
-            if not each.pointer.best and (other is save or each in current):
-                found += _repointed(each, other, save) if other is not save else [each]
-    return found
-
-
-def _repointed(file: PointerFile, old: RemoteSave, new: RemoteSave) -> list[PointerFile]:
-    pointer = file.pointer
-    if (target := repointed(pointer.target, old.record.save, new.record.save)) is None:
-        return []
-    text = in_text(file.text, pointer.target, target)
-    return [replace(file, pointer=replace(pointer, target=target), text=text)]
+    if not resuming:
+        return found
+    for other in (s for s in saves if s.record.series_key == save.record.series_key):
+        for each in (p for p in other.notes.pointers if p in current and not p.pointer.best):
+            old = each.pointer.target
+            if (new := repointed(old, other.record.save, save.record.save)) is not None:
+                text = in_text(each.text, old, new)
+                found.append(replace(each, pointer=replace(each.pointer, target=new), text=text))
+    return found + [each for each in save.notes.pointers if not each.pointer.best]
 
 
 def write_pointers(root: Path, files: Sequence[PointerFile], replaceable: Collection[str]) -> None:

@@ -51,7 +51,7 @@ def twins(saves: Sequence[RemoteSave], records: Iterable[Record]) -> dict[str, R
 
 
 def superseded_ids(saves: Sequence[RemoteSave]) -> set[str]:
-    """The manifests for which a later one of the same save stands."""
+    """The manifests that a later one of the same save has replaced."""
     whole = (save for save in saves if not save.fault and not save.pruned)
     return {join(save.home, save.manifest.extends) for save in whole if save.manifest.extends}
 
@@ -62,7 +62,7 @@ def standing(saves: Sequence[RemoteSave]) -> list[RemoteSave]:
 
 
 def misread_ids(saves: Sequence[RemoteSave], found: Mapping[str, RemoteSave]) -> set[str]:
-    """Those that went up as something else, and whose files are all part of a numbered twin."""
+    """The saves without a position whose files have all gone up again in a numbered save."""
     numbered = (twin for twin in found.values() if twin.record.save.position and twin.is_there)
     files = {pair for twin in numbered for pair in twin.record.save.files.items()}
     others = (save for save in saves if not save.record.save.position)
@@ -83,7 +83,7 @@ def under_local_names(saves: Sequence[RemoteSave], records: Sequence[Record]) ->
         if not (now := renamed.get(save.record.series_key)):
             return save
         alike = replace(save.record.save, run=now.run, series=now.series, network=now.network)
-        return save.with_record(replace(save.record, save=alike))
+        return save._replace(notes=replace(save.notes, record=replace(save.record, save=alike)))
 
     return list(map(named, saves))
 
@@ -93,7 +93,7 @@ def written(saves: Sequence[RemoteSave]) -> list[Written]:
 
 
 def written_here(writer: str, record: Record, *, counts: bool) -> Written:
-    """A local record as if it had been uploaded, or if it `counts` for nothing, pruned there."""
+    """A local record as the mirror would have it. Unless it `counts`, it is pruned there."""
     place = "present" if counts else "pruned"
     return writer, replace(portable(record), id=record.id, pinned=record.pinned, place=place)
 
@@ -144,7 +144,7 @@ def _renumbered(series: list[Record], writers: dict[str, str]) -> Iterator[Recor
 
 
 def _completed(series: list[Record], anchors: set[str]) -> Iterator[Record]:
-    """Settle what no single manifest can say."""
+    """Mark what only a whole series shows: a missing tied save, an overwritten version."""
     there = [record for record in series if record.place == "present"]
     tied = [record for record in there if record.save.ties and anchors >= set(record.save.ties)]
     chosen = [record for record in there if record.report and record.report.is_chosen]

@@ -1,7 +1,6 @@
 """Which object holds each file of an upload, so that none that is in use is overwritten. Pure."""
 
 import hashlib
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -9,17 +8,12 @@ from ckptd.filesystem.paths import join, parent
 from ckptd.mirror.contents import Contents
 from ckptd.mirror.history import standing
 from ckptd.mirror.manifest import Manifest, Member
+from ckptd.mirror.parsing import anchor_of
 from ckptd.mirror.remote import FOLDER
-from ckptd.records import Record
 
 
 def name_for(*facts: object) -> str:
     return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
-
-
-def id_for(record: Record, files: Mapping[str, Member]) -> str:
-    """The same for the same files, so that any process can go on with an upload."""
-    return name_for(record.digest, sorted((p, m.size, m.mtime_ns) for p, m in files.items()))
 
 
 def weights_of(manifest: Manifest) -> set[str]:
@@ -56,11 +50,7 @@ class Taken:
                 self._directories.add(key)
 
     def __contains__(self, key: str) -> bool:
-        if key in self._directories:
-            return True
-        while key != "." and key not in self._keys:
-            key = parent(key)
-        return key != "."
+        return key in self._directories or anchor_of(key, self._keys) != "."
 
 
 def under_own_keys(draft: Manifest) -> Manifest:

@@ -9,15 +9,21 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ckptd.filesystem import durable
-from ckptd.filesystem.paths import relative, within
-from ckptd.mirror.decisions import Writer
+from ckptd.filesystem.paths import within
 from ckptd.mirror.keys import name_for
-from ckptd.mirror.manifest import moved_pointer
+from ckptd.mirror.manifest import moved_pointer, path_from
 from ckptd.records import Pointer, Policy, Record
 from ckptd.store.store import Store
 from ckptd.sweeps.summaries import Setup
 
 _WRITER_FILE = "mirror-writer"
+
+
+class Writer(NamedTuple):
+    """A store that uploads, and the time at which it first did."""
+
+    id: str
+    since: float
 
 
 class Local(NamedTuple):
@@ -41,20 +47,16 @@ def below(top: str, records: Sequence[Record]) -> list[Record]:
     inside = [r for r in records if all(within(a, top) and a != top for a in r.save.anchors)]
     if top == ".":
         return inside
-    return [replace(record, save=record.save.moved(partial(_from, top))) for record in inside]
+    return [replace(record, save=record.save.moved(partial(path_from, top))) for record in inside]
 
 
 def pointers_below(top: str, pointers: Sequence[Pointer]) -> list[Pointer]:
     inside = (pointer for pointer in pointers if within(pointer.source, top))
-    return [moved_pointer(pointer, partial(_from, top)) for pointer in inside]
-
-
-def _from(top: str, path: str) -> str:
-    return relative(path, top) if within(path, top) else os.path.relpath(f"/{path}", f"/{top}")
+    return [moved_pointer(pointer, partial(path_from, top)) for pointer in inside]
 
 
 def facts_of(local: Local) -> str:
-    """Differs whenever a round could end differently, time and the other end aside."""
+    """A hash of all on this machine that a round depends on. With the same, none is needed."""
     records = [
         (r.id, r.pinned, r.save, r.score, r.report, r.attempt) for r in local.records if r.is_good
     ]

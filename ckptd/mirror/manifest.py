@@ -6,7 +6,8 @@ Paths in a manifest are relative to the save's home, so a URL at any level above
 import posixpath
 import re
 from collections.abc import Callable
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from ckptd.config.settings import KEEP_SETTINGS, Settings
 from ckptd.discovery.ignored import ignored_as, is_temporary
 from ckptd.discovery.scan import STORE_SUFFIX
-from ckptd.filesystem.paths import join
+from ckptd.filesystem.paths import join, relative, within
 from ckptd.mirror.remote import FOLDER
 from ckptd.records import Pointer, Policy, Record
 from ckptd.sweeps.summaries import Setup
@@ -34,7 +35,7 @@ PATH                            a numbered save's file, byte for byte
 {FOLDER}/ID.pruned-AT-FOR  it went to the trash at that time, for that many seconds
 """
 # The settings that a checkpoint's health and rank depend on.
-READING = ("best_by", "best_mode", "pattern", "model_key", "ignore_nonfinite")
+_READING = ("best_by", "best_mode", "pattern", "model_key", "ignore_nonfinite")
 # Surrogates other than those that stand for a file name's undecodable bytes.
 _NO_FILE_NAME = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
@@ -103,8 +104,12 @@ def _moved(notes: Notes, move: Callable[[str], str]) -> Notes:
     return Notes(record, tuple(pointers), notes.setup)
 
 
+def path_from(top: str, path: str) -> str:
+    return relative(path, top) if within(path, top) else posixpath.relpath(f"/{path}", f"/{top}")
+
+
 def seen_from(home: str, notes: Notes) -> Notes:
-    return _moved(notes, lambda path: posixpath.relpath(f"/{path}", f"/{home}"))
+    return _moved(notes, partial(path_from, home))
 
 
 def placed_in(home: str, notes: Notes) -> Notes:
@@ -153,7 +158,8 @@ def portable(record: Record) -> Record:
     )
 
 
-def shareable(policy: Policy) -> Policy:
-    """What a machine with no settings of its own needs in order to read the mirror."""
-    fields = (*KEEP_SETTINGS, *READING)
-    return Policy(Settings(**{f: getattr(policy.settings, f) for f in fields}), policy.evaluator)
+def shareable(policy: Policy, *, rules: bool = True, **given: Any) -> Policy:
+    """What a machine needs in order to read the mirror. Settings that are `given` come first."""
+    fields = (*KEEP_SETTINGS, *_READING) if rules else _READING
+    values = {field: given.get(field) or getattr(policy.settings, field) for field in fields}
+    return Policy(Settings(**values), policy.evaluator)

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from ckptd.discovery.pointers import pointed_to
 from ckptd.mirror.contents import RemoteSave
 from ckptd.mirror.local import Local
 from ckptd.mirror.manifest import Notes, PointerFile, is_harmless, portable, seen_from
-from ckptd.records import Pointer, Record
+from ckptd.records import Pointer
 from ckptd.store import codec
 
 _LARGEST_POINTER = 1 << 16
@@ -48,13 +48,9 @@ def _read(root: Path, pointer: Pointer, is_a_save: bool) -> PointerFile:
     return PointerFile(pointer, "other", found.st_mtime_ns)
 
 
-def changes(
-    twins: Mapping[str, RemoteSave],
-    records: Sequence[Record],
-    own: Mapping[str, Notes],
-    writer: str,
-) -> dict[str, bytes | None]:
+def changes(twins: Mapping[str, RemoteSave], local: Local, writer: str) -> dict[str, bytes | None]:
     """The notes and pins to write, by key. None is for one to delete."""
+    records, own = local.records, own_notes(local)
     living = {record.series_key for record in records if record.place == "present"}
     # Where two records have one twin, the one that is there speaks.
     speakers = {

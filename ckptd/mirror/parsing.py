@@ -3,7 +3,7 @@
 import json
 import re
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -29,10 +29,7 @@ class TooNew(Damaged):
 
 
 def read_manifest(data: bytes, *, is_claim: bool = False) -> Manifest:
-    body = _parsed(data)
-    if isinstance(body, dict) and type(body.get("format")) is int and body["format"] > FORMAT:
-        raise TooNew("it was written by a newer ckptd; upgrade to use it")
-    manifest = _typed(body, Manifest)
+    manifest = _parsed(data, Manifest)
     if not all(map(_NAME.fullmatch, (manifest.id, manifest.claim))):
         raise Damaged("its id is not one of ckptd's")
     for path, member in manifest.files.items():
@@ -42,11 +39,10 @@ def read_manifest(data: bytes, *, is_claim: bool = False) -> Manifest:
         is_hashed = is_claim or re.fullmatch(r"[0-9a-f]{64}", member.sha256)
         if not is_hashed or member.size < 0 or abs(member.mtime_ns) >= 2**63:
             raise Damaged(f"the hash, size or time of {path} is impossible")
-    paths = [*manifest.files, *manifest.links]
     for path, target in manifest.links.items():
         if not is_confined(path) or not is_confined(target):
             raise Damaged(f"the link {path} leaves its directory")
-    if _nest(paths):
+    if _nest([*manifest.files, *manifest.links]):
         raise Damaged("one of its files lies inside another")
     for pattern in manifest.policy.settings.pattern:
         try:
@@ -58,7 +54,7 @@ def read_manifest(data: bytes, *, is_claim: bool = False) -> Manifest:
 
 
 def read_notes(data: bytes, manifest: Manifest) -> Notes:
-    return _checked(_typed(_parsed(data), Notes), manifest)
+    return _checked(_parsed(data, Notes), manifest)
 
 
 def _checked(notes: Notes, manifest: Manifest) -> Notes:
@@ -67,7 +63,7 @@ def _checked(notes: Notes, manifest: Manifest) -> Notes:
     if not all(map(is_confined, (*places, *save.anchors))) or _nest(save.anchors):
         raise Damaged("its record leaves its directory")
     anchors = set(save.anchors)
-    used = {_anchor_of(path, anchors) for path in (*manifest.files, *manifest.links)}
+    used = {anchor_of(path, anchors) for path in (*manifest.files, *manifest.links)}
     is_known = save.files and {*save.files, *save.essential} <= manifest.files.keys()
     if not is_known or used != anchors:
         raise Damaged("its record and its files differ")
@@ -77,7 +73,8 @@ def _checked(notes: Notes, manifest: Manifest) -> Notes:
     return replace(notes, record=portable(notes.record))
 
 
-def _anchor_of(path: str, anchors: set[str]) -> str:
+def anchor_of(path: str, anchors: set[str]) -> str:
+    """The one that is the path or lies above it, or "." if none does."""
     while path != "." and path not in anchors:
         path = parent(path)
     return path
@@ -89,14 +86,13 @@ def _nest(paths: list[str] | tuple[str, ...]) -> bool:
     return any(b[: len(a)] == a for a, b in pairwise(ordered))
 
 
-def _parsed(data: bytes) -> Any:
+def _parsed(data: bytes, kind: type[T]) -> T:
     try:
-        return json.loads(data)
+        body = json.loads(data)
     except (ValueError, RecursionError):
         raise Damaged("it is not JSON") from None
-
-
-def _typed(body: Any, kind: type[T]) -> T:
+    if isinstance(body, dict) and type(body.get("format")) is int and body["format"] > FORMAT:
+        raise TooNew("it was written by a newer ckptd; upgrade to use it")
     try:
         return msgspec.convert(body, kind)
     except (ValueError, OverflowError) as error:

@@ -11,24 +11,14 @@ from ckptd.mirror.manifest import own_key
 from ckptd.mirror.remote import FOLDER, Remote
 from ckptd.store import codec
 
-_AT_ONCE = 16
-# Of one of the mirror's own small files, in seconds.
+# No write of one of the mirror's own small files takes this many seconds.
 _LONGEST_WRITE = 600
 
 
 def trash(remote: Remote, saves: Sequence[RemoteSave], now: float, term: float, mode: int) -> None:
     """The objects stay where they are."""
     keys = [save.key(f"pruned-{int(now)}-{int(term)}") for save in saves]
-    threads.each(lambda key: remote.write(key, b"", mode), keys, _AT_ONCE)
-
-
-def revive(remote: Remote, saves: Sequence[RemoteSave]) -> None:
-    remote.delete([mark.key for save in saves for mark in save.pruned])
-
-
-def expiry(save: RemoteSave, term: float | None) -> float:
-    """Without a `term` of the caller's own, it is the one that the save was pruned under."""
-    return max(mark.at + (mark.term if term is None else term) for mark in save.pruned)
+    threads.each(lambda key: remote.write(key, b"", mode), keys)
 
 
 def withdraw(remote: Remote, saves: Sequence[RemoteSave], contents: Contents, mode: int) -> None:

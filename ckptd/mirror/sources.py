@@ -4,7 +4,6 @@ import os
 import posixpath
 import resource
 import shutil
-import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,11 +12,20 @@ from pathlib import Path
 from ckptd.discovery.scan import CTIME, SIZE, Stamp, is_excluded, stamp_of
 from ckptd.errors import Changed, Unreadable
 from ckptd.filesystem import durable
-from ckptd.filesystem.paths import parent
+from ckptd.filesystem.paths import common_parent, parent
 from ckptd.mirror.manifest import is_confined
 from ckptd.mirror.remote import PART
 from ckptd.records import Save
-from ckptd.text import cause
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise Changed(f"{path} went away before it was uploaded") from None
+    except OSError as error:
+        raise Unreadable(f"{path} cannot be uploaded: {error.strerror}") from None
 
 
 class Source:
@@ -26,26 +34,17 @@ class Source:
     def __init__(self, path: Path, stamp: Stamp) -> None:
         self.path, self.stamp = path, stamp
         self.size = stamp[SIZE]
-        with self._reading():
-            self.mode = stat.S_IMODE(path.lstat().st_mode) & 0o777
+        with _reading(self.path):
+            self.mode = path.lstat().st_mode & 0o777
         self._descriptor: int | None = None
         self._is_snapshot = False
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (FileNotFoundError, NotADirectoryError):
-            raise Changed(f"{self.path} went away before it was uploaded") from None
-        except OSError as error:
-            raise Unreadable(f"{self.path} cannot be uploaded: {error.strerror}") from None
 
     @contextmanager
     def opened(self) -> Iterator[int]:
         if self._descriptor is not None:
             yield self._descriptor
             return
-        with self._reading():
+        with _reading(self.path):
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             found = os.fstat(descriptor)
@@ -61,7 +60,7 @@ class Source:
         """Raises Changed in place of any chunk that may not be of the file that was checked."""
         with self.opened() as descriptor:
             for offset in range(0, self.size, PART):
-                with self._reading():
+                with _reading(self.path):
                     chunk = os.pread(descriptor, min(PART, self.size - offset), offset)
                     if len(chunk) < min(PART, self.size - offset) or self._has_changed(descriptor):
                         raise Changed(f"{self.path} changed while it was uploaded")
@@ -84,7 +83,7 @@ class Source:
     def snapshot(self, directory: Path) -> None:
         """From now on read a private copy, which has no name and goes when the file is closed."""
         assert self._descriptor is not None
-        with self._reading(), tempfile.TemporaryFile(dir=directory) as copy:
+        with _reading(self.path), tempfile.TemporaryFile(dir=directory) as copy:
             copy.writelines(self.chunks())
             copy.flush()
             os.dup2(copy.fileno(), self._descriptor, inheritable=False)
@@ -95,17 +94,12 @@ class Sources:
     """Paths start at `root`. A checkpoint directory also has files that ckptd never reads."""
 
     def __init__(self, root: Path, save: Save, exclude: Sequence[str] = ()) -> None:
-        self._root, self._exclude = root, exclude
+        self._root, self._exclude, self.home = root, exclude, common_parent(save.anchors)
         self.files = {path: Source(root / path, stamp) for path, stamp in save.files.items()}
         self.links: dict[str, str] = {}
-        try:
-            for anchor in (anchor for anchor in save.anchors if anchor not in save.files):
+        for anchor in (anchor for anchor in save.anchors if anchor not in save.files):
+            with _reading(root / anchor):
                 self._add_others(anchor)
-        except FileNotFoundError:
-            raise Changed(f"{root / save.original} changed before it was uploaded") from None
-        except OSError as error:
-            raise Unreadable(f"{save.original} cannot be uploaded: {cause(error)}") from None
-        self.size = sum(source.size for source in self.files.values())
 
     def _add_others(self, directory: str) -> None:
         for entry in list(os.scandir(self._root / directory)):
@@ -129,7 +123,8 @@ class Sources:
             sources = list(self.files.values())[:most]
             for source in sources:
                 stack.enter_context(source.opened())
-            if snapshots and shutil.disk_usage(snapshots).free > 3 * self.size:
+            size = sum(source.size for source in self.files.values())
+            if snapshots and shutil.disk_usage(snapshots).free > 3 * size:
                 for source in sources:
                     source.snapshot(snapshots)
             yield

@@ -48,8 +48,8 @@ def in_order(work: Callable[[T], R], items: Iterable[T], width: int) -> Generato
             tasks.put(None)
 
 
-def each(work: Callable[[T], R], items: Iterable[T], width: int) -> list[R]:
-    """All results, in order. A slow item keeps only its own thread from the rest."""
+def each(work: Callable[[T], R], items: Iterable[T], width: int = 16) -> list[R]:
+    """All results, in order. A slow item holds up only its own thread."""
     pending = deque(enumerate(items))
     if len(pending) == 1:
         return [work(pending[0][1])]

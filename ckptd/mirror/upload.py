@@ -14,18 +14,10 @@ from ckptd.filesystem.paths import join, relative, within
 from ckptd.mirror import keys, threads
 from ckptd.mirror.contents import Contents, Reader
 from ckptd.mirror.decisions import SILENCE
-from ckptd.mirror.history import directory_of
-from ckptd.mirror.manifest import (
-    Manifest,
-    Member,
-    Notes,
-    is_confined,
-    own_key,
-    seen_from,
-)
+from ckptd.mirror.manifest import Manifest, Member, Notes, is_confined, own_key, seen_from
 from ckptd.mirror.parsing import LARGEST, Damaged, read_manifest
 from ckptd.mirror.remote import PART
-from ckptd.mirror.sources import Source, Sources
+from ckptd.mirror.sources import Sources
 from ckptd.records import Policy
 from ckptd.store import codec
 
@@ -37,7 +29,7 @@ _RENEWAL = SILENCE / 24
 
 def draft_of(notes: Notes, sources: Sources, writer: str, policy: Policy) -> Manifest:
     """A manifest with no keys and no hashes yet."""
-    home = directory_of(notes.record)
+    home = sources.home
     files = {
         relative(path, home): Member(source.size, source.stamp[MTIME], source.mode)
         for path, source in sources.files.items()
@@ -47,7 +39,9 @@ def draft_of(notes: Notes, sources: Sources, writer: str, policy: Policy) -> Man
         for path, target in sources.links.items()
         if within(target, home) and is_confined(relative(target, home))
     }
-    name = keys.id_for(notes.record, files)
+    # The same for the same files, so that any process can go on with an upload.
+    stamps = sorted((path, member.size, member.mtime_ns) for path, member in files.items())
+    name = keys.name_for(notes.record.digest, stamps)
     draft = Manifest(
         id=name,
         claim=name,
@@ -69,10 +63,10 @@ class Upload:
     """`mode` is that of the mirror's own files. `on_chunk` may raise, which stops the upload."""
 
     def __init__(
-        self, reader: Reader, home: str, sources: Sources, mode: int, on_chunk: Callable[[], None]
+        self, reader: Reader, sources: Sources, mode: int, on_chunk: Callable[[], None]
     ) -> None:
-        self._reader, self._remote = reader, reader.remote
-        self._home, self._sources, self._mode, self._on_chunk = home, sources, mode, on_chunk
+        self._reader, self._remote, self._home = reader, reader.remote, sources.home
+        self._sources, self._mode, self._on_chunk = sources, mode, on_chunk
         self._renewing = threading.Lock()
 
     def run(self, draft: Manifest, contents: Contents, taken: keys.Taken) -> None:
@@ -99,14 +93,13 @@ class Upload:
 
     def _resumed(self, draft: Manifest, contents: Contents) -> Manifest | None:
         """Take over the claim of an upload that was cut short, or whose objects have been lost."""
-        claims = [each.claim for each in contents.unfinished if each.home == self._home]
-        claims += [save.manifest for save in contents.saves if save.home == self._home]
+        claims = (each for home, each in contents.manifests() if home == self._home)
         if not (old := next((each for each in claims if each.id == draft.id), None)):
             return None
         claim = replace(draft, claim=old.claim, extends=old.extends, files=old.files)
         if any(save.manifest is old for save in contents.saves):
             self._remote.delete([own_key(self._home, f"{draft.id}.json")])
-        self._remote.write(self._claim_key(claim), codec.encoded(claim), self._mode)
+        self._write(claim)
         if draft.writer == old.writer:
             self._remote.drop_parts(claim.keys(self._home))
         return claim
@@ -128,8 +121,7 @@ class Upload:
     def _claimed(self, draft: Manifest, taken: keys.Taken) -> Manifest:
         claim = keys.under_own_paths(draft, self._home, taken)
         if not claim or not self._wins(claim):
-            claim = keys.under_own_keys(draft)
-            self._remote.write(self._claim_key(claim), codec.encoded(claim), self._mode)
+            self._write(claim := keys.under_own_keys(draft))
         # A removal deletes its manifest before it looks for claims, so one sees the other.
         if claim.extends and self._read(f"{claim.extends}.json") is None:
             raise Changed("the objects that it shares have just been pruned")
@@ -137,47 +129,39 @@ class Upload:
 
     def _wins(self, claim: Manifest) -> bool:
         try:
-            data = codec.encoded(claim)
-            self._remote.write(self._claim_key(claim), data, self._mode, only_new=True)
+            self._write(claim, only_new=True)
         except FileExistsError:
             # A request that was repeated after a lost answer finds its own claim.
-            return self._read(f"{claim.claim}.claim") == read_manifest(data, is_claim=True)
+            return self._read(f"{claim.claim}.claim") == codec.encoded(claim)
         return True
 
-    def _read(self, name: str) -> Manifest | None:
-        with suppress(FileNotFoundError, Damaged):
-            data = self._remote.read(own_key(self._home, name), 0, LARGEST)
-            return read_manifest(bytes(data), is_claim=True)
+    def _read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return bytes(self._remote.read(own_key(self._home, name), 0, LARGEST))
         return None
 
-    def _claim_key(self, claim: Manifest) -> str:
-        return own_key(self._home, f"{claim.claim}.claim")
+    def _write(self, claim: Manifest, *, only_new: bool = False) -> None:
+        key = own_key(self._home, f"{claim.claim}.claim")
+        self._remote.write(key, codec.encoded(claim), self._mode, only_new=only_new)
 
     def _renew(self) -> None:
         with self._renewing:
             silent = time.time() - self._renewed
             if silent > SILENCE / 2:
-                raise MirrorError(
-                    "an upload stood still so long that it may have been cleared away"
-                )
+                raise MirrorError("an upload stood still so long that its files may be gone")
             if silent > _RENEWAL:
                 self._renewed = time.time()
-                self._remote.write(
-                    self._claim_key(self._claim), codec.encoded(self._claim), self._mode
-                )
-
-    def _source(self, path: str) -> Source:
-        return self._sources.files[join(self._home, path)]
+                self._write(self._claim)
 
     def _hash(self, path: str) -> str:
         digest = hashlib.sha256()
-        for chunk in self._source(path).chunks():
+        for chunk in self._sources.files[join(self._home, path)].chunks():
             self._on_chunk()
             digest.update(chunk)
         return digest.hexdigest()
 
     def _send(self, path: str, key: str, parts: int) -> str:
-        source, digest = self._source(path), hashlib.sha256()
+        source, digest = self._sources.files[join(self._home, path)], hashlib.sha256()
 
         def chunks() -> Iterator[bytes]:
             for chunk in source.chunks():
