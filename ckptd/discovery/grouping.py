@@ -124,10 +124,18 @@ def _is_another_network(strand: Strand, group: Group) -> bool:
     if any(strand.roles == member.roles for member in group):
         return False
     if not strand.stream.fields:
-        return strand.stream.directory == group[0].stream.directory or bool(strand.roles)
+        is_beside = strand.stream.directory == group[0].stream.directory
+        return is_beside or (bool(strand.roles) and not _trained_apart(strand, group[0]))
     shared = strand.shared(group[0])
     together = sum(abs(strand.mtime(at) - group[0].mtime(at)) <= ONE_SAVE for at in shared)
     return 2 * together >= max(len(shared), 1)
+
+
+def _trained_apart(strand: Strand, leader: Strand) -> bool:
+    """As `teacher/last.pt` and `student/last.pt` may be. A generator is never trained alone."""
+    is_apart = abs(strand.mtime(()) - leader.mtime(())) > ONE_SAVE
+    both_resume = strand.has_optimizer and leader.has_optimizer
+    return is_apart and both_resume and not leader.roles & table.MAIN_ROLE
 
 
 def _is_another_rank(one: Stream, other: Stream) -> bool:

@@ -440,3 +440,13 @@ def test_a_file_of_scores_for_each_epoch_ranks_its_save_and_outlasts_it(trainer,
     saves = {f"{part}_state_epoch_{n}.th" for part in ("model", "training") for n in (2, 6)}
     assert trainer.watch(keep_last=1) == trainer.watch(keep_last=1) == logs | saves
     assert ckptd.best(trainer.root).metrics["validation_loss"] == 0.2
+
+
+@pytest.mark.parametrize(
+    ("folders", "apart", "saves"),
+    [(("teacher", "model"), 3600, 2), (("teacher", "model"), 1, 1), (("G", "D"), 3600, 1)],
+)
+def test_runs_that_are_only_named_like_parts_keep_their_own_last(trainer, folders, apart, saves):
+    for folder in folders:
+        trainer.write(f"{folder}/last.pt", after=apart)
+    assert len(trainer.listed()) == saves
