@@ -34,16 +34,28 @@ def is_unmounted(directory: Path) -> bool:
 
 
 def refuse_another_disk(url: str, store: Path) -> None:
-    """A directory that the store has once seen as a mirror must still be one."""
-    marker = store / f"mirror-seen-{name_for(url)}"
+    """A directory that the store has once seen as a mirror must still be one.
+
+    If the very same directory has been emptied, no disk is missing, and the mirror begins again.
+    """
+    marker, identity = store / f"mirror-seen-{name_for(url)}", _identity(url)
+    seen = marker.read_bytes() if marker.exists() else None
     if "://" not in url and mirror_around(Path(url)):
         with suppress(OSError):  # The mirror matters most when the disk here is full.
-            durable.touch_shared(marker)
-    elif marker.exists():
+            if seen != identity:
+                durable.write_bytes(marker, identity, store.stat().st_mode & 0o666, shared=True)
+    elif seen is not None and (seen != identity or not identity):
         raise MirrorError(
-            f"the mirror {url} has lost all that it held; mount its disk, or to begin it again,"
-            f" delete {marker}"
+            f"the mirror {url} is not the directory that it was; mount its disk, or to begin it"
+            f" again, delete {marker}"
         )
+
+
+def _identity(url: str) -> bytes:
+    with suppress(OSError):
+        found = os.stat(url)
+        return f"{found.st_dev} {found.st_ino}".encode()
+    return b""
 
 
 def shares_disk(url: str, directory: Path) -> bool:

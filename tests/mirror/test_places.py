@@ -1,6 +1,7 @@
 """A URL that is not what it seems: a disk that is away, or a part of a save."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -48,6 +49,15 @@ def test_a_mirror_that_was_used_is_not_begun_again_unasked(trainer, tmp_path, be
     marker.unlink()
     trainer.watch(mirror=str(mirror))
     assert sorted(path.name for path in mirror.glob("*.pt")) == ["step_1.pt", "step_2.pt"]
+
+
+def test_a_mirror_that_was_emptied_in_place_is_filled_again(trainer, tmp_path):
+    (mirror := tmp_path / "backup").mkdir()
+    trainer.steps(1)
+    trainer.watch(mirror=str(mirror))
+    subprocess.run(["find", mirror, "-mindepth", "1", "-delete"], check=True)
+    trainer.watch(mirror=str(mirror))
+    assert (mirror / "step_1.pt").exists()
 
 
 def test_status_says_when_the_mirror_is_on_the_same_disk(trainer, tmp_path):
