@@ -31,7 +31,7 @@ CATALOG_FILE = "catalog.sqlite"
 KEPT = "kept"
 LOCK_FILE = "lock"
 # Raised whenever the same files can give other answers, so that stored answers are made again.
-_RULES_VERSION = 2
+_RULES_VERSION = 3
 
 
 def inside(root: Path) -> Path:
