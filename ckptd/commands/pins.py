@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from ckptd.commands.access import OpenTree, as_one_save, modify
 from ckptd.engine import pins
-from ckptd.engine.messages import say
 from ckptd.engine.restore import make_whole, restore_if_free
 from ckptd.engine.run import Run
 from ckptd.engine.update import update
 from ckptd.errors import CkptdError, NoCheckpoint
 from ckptd.filesystem.paths import parent, within
+from ckptd.journal import say
 from ckptd.records import Record
 from ckptd.store.location import locate
 

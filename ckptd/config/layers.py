@@ -1,6 +1,5 @@
 """Which roots to watch and how: the command line over a root's table over the top level."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise, permutations
@@ -13,9 +12,7 @@ from ckptd.config.setting_table import ALTERNATIVES
 from ckptd.config.settings import Settings
 from ckptd.errors import ConfigError, UsageError
 from ckptd.filesystem.paths import within
-from ckptd.text import printable
-
-log = logging.getLogger("ckptd")
+from ckptd.journal import say
 
 
 def roots(
@@ -77,7 +74,7 @@ def _without_keep_rules(defaults: dict[str, Any], root: Path, file: Path) -> dic
     }
     if harmless != defaults:
         notice = f"{file} does not list {root}, so its keep rules and mirror do not apply there"
-        log.info("%s", printable(notice))
+        say(notice)
     return harmless
 
 

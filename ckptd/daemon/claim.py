@@ -7,12 +7,12 @@ from pathlib import Path
 
 from ckptd.config.settings import KEEP_SETTINGS, Settings
 from ckptd.engine import room
-from ckptd.engine.messages import say
 from ckptd.engine.readers import Reader
 from ckptd.engine.relocation import placement
 from ckptd.engine.tree import Tree
 from ckptd.errors import AlreadyWatched
 from ckptd.filesystem.paths import within
+from ckptd.journal import say
 from ckptd.records import Policy
 from ckptd.reporting.curves import Curves
 from ckptd.store import codec, locks

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast, get_args
 
-from ckptd.engine.messages import say
 from ckptd.errors import CkptdError
+from ckptd.journal import say
 from ckptd.records import Problem
 from ckptd.reporting.alerts import Alerts, Event, Kind
 from ckptd.store.store import Store

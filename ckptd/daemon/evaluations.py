@@ -11,9 +11,9 @@ from ckptd.daemon.claim import Claim
 from ckptd.daemon.conditions import Conditions
 from ckptd.daemon.turns import Turns
 from ckptd.engine import scores
-from ckptd.engine.messages import say
 from ckptd.errors import EvaluatorError, Stopping
 from ckptd.evaluation.scorer import Scorer
+from ckptd.journal import say
 from ckptd.records import Problem, Record, Score
 
 # Seconds before each further try. The last repeats, since the cause may be a GPU that is taken.

@@ -16,8 +16,8 @@ from ckptd.config.settings import Settings
 from ckptd.daemon import sd_notify
 from ckptd.daemon.events import Events
 from ckptd.daemon.watcher import Watcher
-from ckptd.engine.messages import say
 from ckptd.errors import CkptdError
+from ckptd.journal import say
 from ckptd.records import Problem
 from ckptd.text import cause, counted, duration_text
 

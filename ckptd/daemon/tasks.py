@@ -1,16 +1,14 @@
 """A root's tasks: one that fails is reported once, and under a daemon is tried again."""
 
-import logging
 from collections.abc import Callable
 
 from ckptd.daemon.conditions import Conditions
 from ckptd.daemon.work_queue import WorkQueue
 from ckptd.errors import CkptdError, Stopping
 from ckptd.filesystem.durable import is_disk_full
+from ckptd.journal import log
 from ckptd.records import Problem
 from ckptd.text import cause
-
-log = logging.getLogger("ckptd")
 
 # What each lane's work is called in messages. A pass is named for its scope.
 _NAMES = {"scan": "the scan", "space": "making room", "score": "evaluation", "mirror": "mirroring"}

@@ -9,9 +9,10 @@ from functools import cached_property, partial
 from ckptd.daemon.claim import Claim
 from ckptd.daemon.conditions import MIRROR_BESIDE, MIRROR_FAILING, Conditions
 from ckptd.engine import mirroring
-from ckptd.engine.messages import log_saves, say
+from ckptd.engine.messages import log_saves
 from ckptd.engine.run import Run
 from ckptd.errors import Changed, CkptdError, Stopping
+from ckptd.journal import say
 from ckptd.mirror.local import Local, facts_of, writer_of
 from ckptd.mirror.mounts import shares_disk
 from ckptd.mirror.remote import FOLDER, Remote, open_remote

@@ -15,7 +15,6 @@ from ckptd.normalize.secrets import without_secrets
 from ckptd.records import Policy, Record
 from ckptd.reporting.curves import Curves, Point
 from ckptd.retention.scores import recorded, scores
-from ckptd.store import privacy
 from ckptd.text import printable
 
 LONGEST_SETUP = 64_000
@@ -86,10 +85,9 @@ def _recorded(run: Run, record: Record, *, with_config: bool) -> Iterator[Point]
 
 def setup_of(run: Run, run_path: str) -> str | None:
     """The text in which the trainer described a run, unless the store is open to more readers."""
-    store = run.store
     if not (path := setup_file(run.headers.listing, run_path)):
         return None
-    if store and store.mode & ~privacy.audience(run.root, [path], store.path.stat().st_gid):
+    if run.store and not run.store.may_hold(path):
         return None
     with suppress(OSError), open(run.root / path, encoding="utf-8-sig", errors="replace") as file:
         return without_secrets(file.read(LONGEST_SETUP).strip()) or None

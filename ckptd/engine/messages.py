@@ -1,25 +1,19 @@
 """Telling the user what happened: one log line for each event, and each alert once."""
 
-import logging
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from ckptd.engine.run import Run
 from ckptd.engine.summaries import without_finished
+from ckptd.journal import say
 from ckptd.records import Problem, Record, by_series
 from ckptd.retention.ranking import rank
 from ckptd.retention.reasons import Plan, Why, has_reason
-from ckptd.text import counted, printable, size_text
-
-log = logging.getLogger("ckptd")
+from ckptd.text import counted, size_text
 
 # Above this many events of one kind at once, one line sums them up.
 _MANY = 10
-
-
-def say(message: str, level: int = logging.INFO) -> None:
-    log.log(level, "%s", printable(message))
 
 
 def untold(run: Run, reasons: Plan) -> list[Problem]:

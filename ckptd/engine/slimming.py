@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ckptd.engine import ctimes, gate, room
-from ckptd.engine.messages import say
 from ckptd.engine.run import Run, locked_run
 from ckptd.engine.swap import Swap
 from ckptd.engine.tree import Tree
@@ -17,6 +16,7 @@ from ckptd.engine.verdicts import request_now
 from ckptd.errors import StoresNest, WorkerError
 from ckptd.filesystem.paths import parent, within
 from ckptd.findings import Slimming
+from ckptd.journal import say
 from ckptd.records import Record, Slimmed, Trashed, by_series
 from ckptd.retention import slimming
 from ckptd.retention.origin import rotated_out

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from ckptd.engine import gate, prune, room
 from ckptd.engine.copies import drop_copies, needs_of
-from ckptd.engine.messages import say
 from ckptd.engine.run import Run, locked_run
 from ckptd.engine.tree import Tree
 from ckptd.engine.update import update
 from ckptd.errors import StoresNest
+from ckptd.journal import say
 from ckptd.records import Policy, Problem, Record
 from ckptd.retention import copies
 from ckptd.retention.copies import Need

@@ -18,7 +18,7 @@ from ckptd.findings import Config
 from ckptd.normalize.config import is_config_file
 from ckptd.normalize.endings import ENDED
 from ckptd.records import Problem, Record
-from ckptd.store import codec, privacy
+from ckptd.store import codec
 from ckptd.sweeps.members import by_run
 from ckptd.sweeps.states import states_of
 from ckptd.sweeps.summaries import Setup, Summary, newest_of
@@ -117,17 +117,16 @@ def _mark(run: Run, newest: Record, path: str) -> object:
     if path in newest.save.files:
         return run.headers.outlines[path].config, newest.attempt
     with suppress(OSError):
-        return os.lstat(run.tree.location.root / path).st_mtime_ns
+        return os.lstat(run.root / path).st_mtime_ns
     return None
 
 
 def _config_in(run: Run, paths: list[str]) -> Config:
     """Those that fewer people may read than the store are left out."""
-    root, store, config = run.tree.location.root, run.store, Config()
+    config = Config()
     for path in paths:
-        readers = privacy.audience(root, [path], store.path.stat().st_gid) if store else 0
-        if not (store and store.mode & ~readers) and not (root / path).is_symlink():
-            for key, value in run.tree.reader.config(f"{root}/{path}").items():
+        if (not run.store or run.store.may_hold(path)) and not (run.root / path).is_symlink():
+            for key, value in run.tree.reader.config(f"{run.root}/{path}").items():
                 config.setdefault(key, value)
     return config
 

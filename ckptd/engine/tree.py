@@ -13,16 +13,15 @@ from ckptd.engine.readers import Reader
 from ckptd.engine.usage import Ledger, Usage
 from ckptd.errors import CatalogLost, StoreError
 from ckptd.filesystem.paths import within
+from ckptd.journal import say
 from ckptd.records import Policy, Record
 from ckptd.store import codec, trust
 from ckptd.store.bookmarks import Bookmark, left_behind, orphaned
 from ckptd.store.catalog import Catalog, Freshness
 from ckptd.store.location import Location, beside, has_records, inside, root_of
 from ckptd.store.store import Store
-from ckptd.text import printable
 
 T = TypeVar("T")
-log = logging.getLogger("ckptd")
 
 
 def _bookmarks_in(column: dict[str, Any]) -> list[Bookmark]:
@@ -105,7 +104,7 @@ class Tree:
                 if not self.writes:
                     self.catalog = self.store.blank_catalog()
                 elif self.store.repair(distrust=distrust) and self.catalog.freshness():
-                    log.warning("%s", printable(f"{error}; rebuilding it from the files"))
+                    say(f"{error}; rebuilding it from the files", logging.WARNING)
         return work()
 
     def freshness(self) -> dict[str, Freshness]:

@@ -1,6 +1,5 @@
 """The warm worker of one device, be it on the daemon's machine or on a cluster node."""
 
-import logging
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -9,10 +8,9 @@ from typing import Any
 
 from ckptd.errors import EvaluatorError, WorkerError
 from ckptd.evaluation.evaluator import Evaluator, Poisoned, Results, call_host
-from ckptd.text import cause, printable, size_text
+from ckptd.journal import say
+from ckptd.text import cause, size_text
 from ckptd.workers.local import WorkerPool
-
-log = logging.getLogger("ckptd")
 
 
 class Station:
@@ -49,7 +47,7 @@ class Station:
         with suppress(WorkerError):  # The pool replaces a worker that has died.
             if leaked := pool.submit(call_host, "leaked", evaluator).result():
                 growth = f"holds {size_text(leaked)} more than after its first checkpoint"
-                log.info("%s", printable(f"{evaluator.name} {growth}, so its worker is replaced"))
+                say(f"{evaluator.name} {growth}, so its worker is replaced")
                 with self._switching:
                     self._current = None
                 pool.shutdown()

@@ -19,10 +19,9 @@ from typing import Literal
 
 from ckptd.config.settings import Settings
 from ckptd.errors import UsageError
+from ckptd.journal import log, say
 from ckptd.reporting import notifier
 from ckptd.text import cause, counted, duration_text, printable
-
-log = logging.getLogger("ckptd")
 
 Kind = Literal[
     "nonfinite",
@@ -62,7 +61,7 @@ class Alerts:
         is_news = event.kind in notifier.NEWS
         if is_news and event.kind not in self._wanted_news:
             return
-        log.log(logging.INFO if is_news else logging.WARNING, "%s", printable(event.message))
+        say(event.message, logging.INFO if is_news else logging.WARNING)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         line = json.dumps({**asdict(event), "host": os.uname().nodename, "time": now}, default=str)
         for receiver in self._receivers:

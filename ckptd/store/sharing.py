@@ -10,11 +10,9 @@ from pathlib import Path
 
 from ckptd.errors import StoreError
 from ckptd.filesystem.durable import with_search
+from ckptd.journal import say
 from ckptd.store import locks, privacy
 from ckptd.store.location import LOCK_FILE
-from ckptd.text import printable
-
-log = logging.getLogger("ckptd")
 
 _ACL_OWNING_GROUP = 0x04
 
@@ -103,7 +101,7 @@ def admit(store: Path, root: Path, files: list[str], *, may_shut_out: bool) -> N
         what = f"{root / next(private, '.')} is less readable than the shared store {store}"
         if not (is_mine and may_shut_out):
             raise StoreError(f"{what}; let the group read it, with `chmod -R g+rX`")
-        log.warning("%s", printable(f"{what}, which is now closed to the group"))
+        say(f"{what}, which is now closed to the group", logging.WARNING)
     privacy.narrow(store, mode)
 
 

@@ -87,6 +87,10 @@ class Store:
     def admit(self, files: Iterable[str]) -> None:
         sharing.admit(self.path, self.root, list(files), may_shut_out=self.may_shut_out)
 
+    def may_hold(self, path: str) -> bool:
+        """Whether all who can read the store can read this file of the trainer's."""
+        return not self.mode & ~privacy.audience(self.root, [path], self.path.stat().st_gid)
+
     def made(self, directory: Path) -> Path:
         durable.make_directory(
             directory, durable.with_search(self.mode), within=self.path, shared=True

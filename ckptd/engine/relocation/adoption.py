@@ -9,7 +9,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ckptd.engine import gate
-from ckptd.engine.messages import say
 from ckptd.engine.relocation.renames import linked, rebased, record_and_inherit
 from ckptd.engine.restore import put_originals_back, restore
 from ckptd.engine.run import Run, locked_run
@@ -17,6 +16,7 @@ from ckptd.engine.tree import Tree
 from ckptd.errors import AlreadyWatched
 from ckptd.filesystem import durable
 from ckptd.filesystem.paths import join, within
+from ckptd.journal import say
 from ckptd.records import Policy
 from ckptd.store import codec
 from ckptd.store.location import Location, has_records, is_store, read_policies, root_of

@@ -4,13 +4,13 @@ import logging
 from pathlib import Path
 
 from ckptd.engine.headers import Headers, sources_of
-from ckptd.engine.messages import say
 from ckptd.engine.relocation.adoption import adopt, refuse_if_watched
 from ckptd.engine.tree import Tree
 from ckptd.errors import StoreError
 from ckptd.filesystem import durable
 from ckptd.filesystem.paths import parent
 from ckptd.findings import Outline
+from ckptd.journal import say
 from ckptd.store import codec
 from ckptd.store.location import inside, is_store, place_for, store_of
 from ckptd.store.store import Store
