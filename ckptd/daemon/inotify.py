@@ -1,15 +1,24 @@
 """A recursive watch that stays out of hidden directories, for which watchdog has no option."""
 
 import os
+import re
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from watchdog.observers.api import BaseObserver
 from watchdog.observers.inotify import InotifyEmitter, InotifyWatchGroup
 from watchdog.observers.inotify_c import InotifyEvent
 
+from ckptd.discovery.scan import STORE_SUFFIX
+
+# A pruned save's directory needs its watch only while the save moves in.
+_IN_TRASH = re.compile(os.fsencode(rf"{re.escape(STORE_SUFFIX)}/trash/[^/]+/"))
+_MOST_IN_TRASH = 32
+
 
 def observer_without(is_hidden: Callable[[str], bool]) -> BaseObserver:
     """It reports a new directory, but not what is already in it."""
+    in_trash: deque[bytes] = deque()
 
     def shown(top: bytes) -> Iterator[bytes]:
         if not is_hidden(os.fsdecode(top)):
@@ -27,6 +36,12 @@ def observer_without(is_hidden: Callable[[str], bool]) -> BaseObserver:
         def _add_all_callbacks(self, path: bytes) -> None:
             for directory in shown(path):
                 self._add_callback(directory)
+                if _IN_TRASH.search(directory):
+                    in_trash.append(directory)
+                if len(in_trash) > _MOST_IN_TRASH:
+                    oldest = self._find_node_by_path(in_trash.popleft())
+                    if oldest and oldest.wd in self._nodes_by_wd:
+                        self._remove_callbacks([oldest.wd])
 
         def _recursive_simulate(self, src_path: bytes) -> list[InotifyEvent]:
             return []

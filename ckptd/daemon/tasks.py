@@ -51,7 +51,7 @@ class Tasks:
                 if not self._is_stopping:
                     self.fail(lane, key, error)
                 if self._live and lane != "scan":  # The next poll repeats a scan.
-                    self._queue.add(lane, key, guarded, delay=_RETRY_SECONDS, priority=priority)
+                    self.add(lane, key, work, _RETRY_SECONDS, priority)
 
         self._queue.add(lane, key, guarded, delay=delay, priority=priority, owed=owed)
 

@@ -21,6 +21,10 @@ _PLAIN_WORDS = table.GENERIC | table.STEP | table.EPOCH
 _MANY_STEPS = 10_000
 
 
+def _subtree(top: str, children: Mapping[str, list[str]]) -> list[str]:
+    return [top, *(below for child in children[top] for below in _subtree(child, children))]
+
+
 def items_in(
     listing: Listing, outlines: Mapping[str, Outline], patterns: Sequence[str]
 ) -> Iterator[Item]:
@@ -35,11 +39,8 @@ def items_in(
         paths = [(join(directory, name), stamp) for name, stamp in stamps]
         return [File(path, stamp, outlines[path]) for path, stamp in paths if path in outlines]
 
-    def subtree(directory: str) -> list[str]:
-        return [directory, *(below for child in children[directory] for below in subtree(child))]
-
     def whole(directory: str) -> Item:
-        folders = subtree(directory)
+        folders = _subtree(directory, children)
         files = tuple(file for folder in folders for file in files_of(folder))
         others = {kind for folder in folders for kind in listing[folder].others}
         others |= {"links" for folder in folders if listing[folder].links}

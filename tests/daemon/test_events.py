@@ -57,6 +57,19 @@ def watched_inodes():
     return {int(inode, 16) for inode in re.findall(r"inotify wd:\w+ ino:(\w+)", notes)}
 
 
+def test_a_long_trash_takes_few_watches(watched):
+    root, _, hints = watched
+    (root / "a").mkdir()
+    for number in range(300):
+        (root / f".ckptd/trash/a-1/{number}/checkpoint-{number}").mkdir(parents=True)
+    (root / "a/step_1.pt").write_bytes(b"x")
+    (root / "last").mkdir()
+    wait_for(lambda: ("last", True) in hints)
+    inodes = watched_inodes()
+    assert (root / "a").stat().st_ino in inodes
+    assert sum(path.stat().st_ino in inodes for path in root.rglob("*")) < 50
+
+
 def test_nothing_that_is_excluded_is_watched(tmp_path):
     hints = []
     for name in ("data/old/deep", "a/.git/objects", "a/b", "moved/deep"):
