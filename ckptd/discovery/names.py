@@ -27,6 +27,8 @@ _TOKEN = re.compile(
             |[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+)""",
     re.VERBOSE,
 )
+# The 2 of `epoch_2nd_00040` names a stage of training.
+_STAGE = re.compile(r"[0-9](?:st|nd|rd|th)[-_][0-9]+(?!\.?[0-9])")
 _LABELS: tuple[tuple[frozenset[str], Kind], ...] = (
     (table.STEP, "step"),
     (table.EPOCH, "epoch"),
@@ -114,6 +116,8 @@ def _number(
     digits = token[0].rstrip("kK")
     value = float(digits) if token["decimal"] else int(digits) * (1 if digits == token[0] else 1000)
     kind = _KIND_OF.get(before, "decimal" if token["decimal"] else "free")
+    if _STAGE.match(token.string, start):
+        kind = "identity"
     if token.string == f"__{digits}{table.DISTRIBUTED_METADATA}":
         kind = "rank"
     metric = _metric(words[:index])

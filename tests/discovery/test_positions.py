@@ -355,3 +355,11 @@ def test_a_counter_that_goes_on_rising_proves_a_series(trainer, steps, left):
     for number, step in enumerate(steps, 1):
         trainer.write(f"checkpoint_{number}.pt", full(step=step))
         assert len(trainer.watch(keep_last=1, trash_for=0)) == left[number - 1]
+
+
+def test_an_ordinal_before_the_position_names_a_stage(trainer):
+    for stage in ("1st", "2nd"):
+        for epoch in range(5):
+            trainer.write(f"epoch_{stage}_{epoch:05d}.pth", full(epoch=epoch))
+    assert trainer.watch(keep_last=1) == {"epoch_1st_00004.pth", "epoch_2nd_00004.pth"}
+    assert ckptd.latest(trainer.root).epoch == 4
