@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+# Raised whenever the same log can give other scores, so that it is read again.
+LOG_VERSION = 1
+
 
 class Logged(NamedTuple):
     """One value. `step` is the log's own axis, which some trainers count in epochs."""
@@ -33,3 +36,4 @@ class Log(Struct, omit_defaults=True):
     dense: list[str] = []
     started: float | None = None
     last: Logged | None = None
+    version: int = 0

@@ -7,7 +7,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -16,25 +16,24 @@ from ckptd.discovery import words as table
 from ckptd.discovery.log_files import is_event_file, may_be_json_lines
 from ckptd.discovery.names import parse
 from ckptd.discovery.scan import INODE, SIZE, Stamp
-from ckptd.logs import Log, Logged
+from ckptd.logs import LOG_VERSION, Log, Logged
 from ckptd.normalize.metric_names import is_logged_score, spelled_alike
 from ckptd.reporting.events import Damaged, read_scalars
+from ckptd.reporting.log_rows import Row, has_counter, values_in, with_split
 
 _SEAM = 512
 _MOST_NAMES = 64
 _MOST_VALUES = 20_000
 _LONGEST_LINE = 1 << 16
 _MOST_HEADER_LINES = 3
-_STEP_COLUMNS = table.STEP | {"batch", "batches"}
 _SPLIT_FILLER = table.SCORE | {"logs", "log"}
-_COLUMN_FILLER = {"global", "trainer", "train", "total", "num", "n", "current", "time", "idx"}
 
 _Values = Iterator[tuple[str, Logged]]
 
 
 def read_log(path: str, stamp: Stamp, asked: Sequence[str], earlier: Log | None) -> Log:
     """`asked` are names that count as scores whatever their words say."""
-    if earlier and earlier.asked != list(asked):
+    if earlier and (earlier.asked, earlier.version) != (list(asked), LOG_VERSION):
         earlier = None
     if earlier and earlier.stamp[SIZE:] == stamp[SIZE:]:
         return earlier
@@ -44,7 +43,7 @@ def read_log(path: str, stamp: Stamp, asked: Sequence[str], earlier: Log | None)
                 scores = {name: list(values) for name, values in earlier.scores.items()}
                 log = replace(earlier, stamp=stamp, scores=scores, dense=list(earlier.dense))
             else:
-                log = Log(stamp, list(asked))
+                log = Log(stamp, list(asked), version=LOG_VERSION)
             file.seek(log.offset)
             folder, name = path.split("/")[-2:]
             read = _in_json_lines if may_be_json_lines(name) else _in_table
@@ -74,8 +73,7 @@ def _namer(folder: str, asked: Sequence[str]) -> Callable[[str], str | None]:
 
     @cache
     def name_of(tag: str) -> str | None:
-        lacks_split = splits and not parse(tag).has(table.DATA_SPLIT)
-        name = f"{min(splits)}/{tag}" if lacks_split else tag
+        name = with_split(min(splits), tag) if splits else tag
         is_asked = any(spelled_alike(each, name) for each in asked)
         return name if is_asked or is_logged_score(name) else None
 
@@ -120,8 +118,7 @@ def _in_table(file: BinaryIO, log: Log) -> _Values:
         if not header.endswith(b"\n"):
             return
         log.columns, log.offset = _cells(header.removeprefix(b"\xef\xbb\xbf")), file.tell()
-    step_at, epoch_at = _counter_columns(tuple(log.columns))
-    if step_at is None and epoch_at is None:
+    if not has_counter(log.columns):
         return
     log.is_log, before = True, [""]
     while line := file.readline(_LONGEST_LINE):
@@ -130,13 +127,10 @@ def _in_table(file: BinaryIO, log: Log) -> _Values:
             log.offset += len(line)
         elif len(cells) < len(log.columns) or len(cells[-1]) < len(before[-1]) or before == [""]:
             return  # The row is still being written.
-        numbers = list(map(_number, cells))
-        step, epoch = _count(numbers, step_at), _count(numbers, epoch_at)
-        if (axis := epoch if step_at is None else step) is None or len(cells) > len(log.columns):
-            continue
-        before = cells
-        row = zip(log.columns, numbers, strict=False)
-        yield from ((name, Logged(axis, value, epoch)) for name, value in row if value is not None)
+        row = dict(zip(log.columns, map(_number_or_text, cells), strict=False))
+        if len(cells) <= len(log.columns) and (values := values_in(row)):
+            before = cells
+            yield from values
 
 
 def _in_json_lines(file: BinaryIO, log: Log) -> _Values:
@@ -145,22 +139,17 @@ def _in_json_lines(file: BinaryIO, log: Log) -> _Values:
         is_unfinished = not line.endswith(b"\n") and len(line) < _LONGEST_LINE
         if is_unfinished or (count > _MOST_HEADER_LINES and not log.is_log):
             return
-        row = _numbers_in(line)
-        step, epoch = (_count(list(row.values()), at) for at in _counter_columns(tuple(row)))
-        if (axis := epoch if step is None else step) is not None:
-            log.is_log = True
-            yield from ((name, Logged(axis, value, epoch)) for name, value in row.items())
-        if log.is_log:
-            log.offset = file.tell()
+        yield from (values := values_in(_row_in(line)))
+        if values or log.is_log:
+            log.is_log, log.offset = True, file.tell()
 
 
-def _numbers_in(line: bytes) -> dict[str, float]:
+def _row_in(line: bytes) -> Row:
     try:
         row = json.loads(line, parse_int=float)
     except (ValueError, RecursionError):
         return {}
-    pairs = row.items() if isinstance(row, dict) else ()
-    return {name: value for name, value in pairs if type(value) is float}
+    return row if isinstance(row, dict) else {}
 
 
 def _cells(line: bytes) -> list[str]:
@@ -172,26 +161,8 @@ def _cells(line: bytes) -> list[str]:
     return [cell.strip() for cell in cells] or [""]
 
 
-@lru_cache(maxsize=64)
-def _counter_columns(columns: tuple[str, ...]) -> tuple[int | None, int | None]:
-    return _column(columns, _STEP_COLUMNS), _column(columns, table.EPOCH)
-
-
-def _column(columns: Sequence[str], words: frozenset[str]) -> int | None:
-    for index, column in enumerate(columns):
-        rest = set(parse(column).words) - _COLUMN_FILLER
-        if len(rest) == 1 and rest <= words and not column.endswith("time"):
-            return index
-    return None
-
-
-def _number(cell: str) -> float | None:
+def _number_or_text(cell: str) -> float | str:
     try:
-        return float(cell) if cell else None
+        return float(cell)
     except ValueError:
-        return None
-
-
-def _count(row: Sequence[float | None], index: int | None) -> int | None:
-    value = row[index] if index is not None and index < len(row) else None
-    return int(value) if value is not None and 0 <= value < 1 << 63 else None
+        return cell

@@ -144,7 +144,8 @@ def _keep_pace(ties: _Ties, steps: dict[str, int]) -> bool:
     """False for saves in the middle of an epoch, whose weights the epoch's score is not of."""
     pairs = [(value.logged, steps[key]) for key, value in ties.items() if steps.get(key)]
     ratios = [(logged.step + 1) / step for logged, step in pairs if logged.step != logged.epoch]
-    return not ratios or max(ratios) < 1.01 * min(ratios)
+    counts_own_batches = len({logged.step for logged, _ in pairs}) == 1
+    return not ratios or counts_own_batches or max(ratios) < 1.01 * min(ratios)
 
 
 def _counts_epochs(

@@ -12,6 +12,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 import ckptd
 from ckptd.discovery.scan import stamp_of
 from ckptd.errors import NoCheckpoint
+from ckptd.logs import Log, Logged
 from ckptd.reporting.log_reader import read_log
 from tests.reporting.boards import scalars
 from tests.trees import DAY, HOUR, MINUTE, Trainer, full, store_of
@@ -133,6 +134,8 @@ def test_a_training_curve_ranks_nothing_unless_it_is_asked_for(trainer):
         ("   epoch,  val/box_loss", "     {before},     {loss}"),
         ("epoch,step,train_loss,val_loss", "{before},{step},,{loss}\n{before},{step},0.1,"),
         ("global_step,note,eval_loss", '{step},"a, b",{loss}'),
+        ("epoch,Phase,loss", "{epoch},Valid,{loss}\n{epoch},Train,0.1"),
+        ("step,metric,value", "{step},val_loss,{loss}\n{step},train_loss,0.1"),
     ],
 )
 @pytest.mark.parametrize("ending", ["\n", "\r\n", ""])
@@ -275,6 +278,14 @@ def test_reading_in_any_pieces_gives_what_reading_at_once_does(trainer, name):
         read = read_log(str(path), stamp_of(path.stat()), [], read)
         assert set(read.scores.get("val_loss", ())) <= set(at_once.scores["val_loss"])
     assert read.scores == at_once.scores and len(read.scores["val_loss"]) == 6
+
+
+def test_a_log_that_older_rules_read_is_read_again(trainer):
+    path = trainer.root / "metrics.csv"
+    trainer.write(path.name, "epoch,split,loss\n1,val,0.5\n")
+    stamp = stamp_of(path.stat())
+    read = read_log(str(path), stamp, [], Log(stamp, is_log=True, offset=path.stat().st_size))
+    assert read.scores == {"val/loss": [Logged(1, 0.5, 1)]}
 
 
 def test_files_that_are_no_logs_change_nothing(trainer):
