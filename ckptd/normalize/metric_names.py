@@ -20,7 +20,8 @@ HIGHER_IS_BETTER = words("""
 VALIDATION = words("val valid validation eval dev cv")
 TEST = words("test")
 TRAINING = words("train training")
-SO_FAR = words("best min max lowest highest")
+_EXTREME = {"min": words("min lowest"), "max": words("max highest"), None: words("")}
+SO_FAR = words("best") | _EXTREME["min"] | _EXTREME["max"]
 # These measure something other than how good the network is.
 NO_QUALITY = words("""
     lr time runtime second seconds sec speed throughput fps memory mem length len norm epoch epochs
@@ -55,9 +56,14 @@ def is_best_so_far(name: str) -> bool:
 
 
 def is_record_score(name: str) -> bool:
-    """Whether it is a score's best so far, as `best_acc` is and `best_train_loss` is not."""
+    """Whether it is a score's best so far: `best_acc` or `max_acc`, but not `best_train_loss`."""
     found = _words_of(name)
-    return "best" in found and not found & (TRAINING | NO_QUALITY)
+    is_best = "best" in found or bool(found & _EXTREME[direction(name)])
+    return is_best and not found & (TRAINING | NO_QUALITY)
+
+
+def is_of_training(name: str) -> bool:
+    return bool(_words_of(name) & TRAINING)
 
 
 def is_held_out(name: str) -> bool:

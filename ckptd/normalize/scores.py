@@ -14,7 +14,7 @@ from ckptd.formats.content.scalars import number
 from ckptd.formats.content.tensors import Tensor
 from ckptd.formats.content.walk import is_floats
 from ckptd.normalize import words
-from ckptd.normalize.metric_names import PLATEAU, is_held_out
+from ckptd.normalize.metric_names import PLATEAU, is_held_out, is_record_score
 from ckptd.normalize.progress import holders
 from ckptd.normalize.words import spellings, tokens
 
@@ -23,6 +23,7 @@ _Scores = Iterator[tuple[str, Any]]
 _MOST_SCORES = 200
 _MOST_OTHERS = 8
 _LONGEST_NAME = 100
+_TRAINERS_LOG = "log_history"
 _DECIMAL = re.compile(r"\s*(-?\d{0,20}\.\d{1,20}(?:e[-+]?\d{1,3})?) ?%?\s*", re.I)
 _EPOCH_IN_NAME = re.compile(r"epoch=(\d{1,9})")
 
@@ -45,13 +46,13 @@ def _unquoted(value: Any) -> Any:
 
 
 def other_numbers(content: Any) -> dict[str, float]:
-    """Floats such as `kappa` and `epsilon`. Only their course can show which are scores."""
+    """Floats such as `kappa` and `max_acc`. Only their course can show which are scores."""
     found = (
         (name[:_LONGEST_NAME], value)
         for holder in holders(content)
         for name, value in holder.items()
-        if type(value) is float and math.isfinite(value) and _may_be_score(name)
-        if not _is_score(name, value)
+        if type(value) is float and math.isfinite(value) and not _is_score(name, value)
+        if _may_be_score(name, so_far=True)
     )
     return dict(chain(islice(found, _MOST_OTHERS), islice(_plateaus(content), 1)))
 
@@ -65,14 +66,15 @@ def _plateaus(content: Any) -> _Scores:
                     yield PLATEAU, -best if state.get("mode") == "max" else best
 
 
-def _may_be_score(name: Any) -> bool:
+def _may_be_score(name: Any, *, so_far: bool = False) -> bool:
     if not isinstance(name, str):
         return False
     names = tokens(name)
     # "val_loss_epoch" is Lightning's name for an epoch's mean, and "best_epoch" is no score.
     noise = words.NOT_A_SCORE - {"epoch", "step"} if _has_score_word(name) else words.NOT_A_SCORE
     counts = "best" in names and bool(names & words.POSITION)
-    return not (names & noise or counts or (names & words.RECORD and "best" not in names))
+    is_record = names & words.RECORD and "best" not in names
+    return not (names & noise or counts or (is_record and not (so_far and is_record_score(name))))
 
 
 def _has_score_word(name: str) -> bool:
@@ -142,7 +144,7 @@ def _last_of_each_epoch(holder: dict[Any, Any], epoch: int | None) -> _Scores:
 
 def _logged(holder: dict[Any, Any], step: int | None = None) -> Iterator[tuple[str, int, Any]]:
     """The Hugging Face Trainer's scores with their steps: all, or those at one step."""
-    log = holder.get("log_history")
+    log = holder.get(_TRAINERS_LOG)
     for entry in log if isinstance(log, list) else ():
         at = entry.get("step") if isinstance(entry, dict) else None
         if type(at) is int and step in (None, at):
@@ -171,14 +173,22 @@ def has_histories(content: Any) -> bool:
 def _series(holder: dict[Any, Any]) -> _Scores:
     only_lists = all(isinstance(value, list) for value in holder.values())
     for key, value in holder.items():
-        if not isinstance(value, (list, dict)):
+        if not isinstance(value, (list, dict)) or key == _TRAINERS_LOG:
             continue
         grouped = bool(tokens(key) & (words.SCORE_GROUPS | {"history", "hist", "log"}))
-        if isinstance(value, dict):
-            inner = value.items() if grouped and len(value) <= _MOST_SCORES else ()
-            yield from ((k, v) for k, v in inner if _is_series(v) and _may_be_score(k))
+        if not _is_series(value):
+            inner = _group(_as_columns(value), "") if grouped else ()
+            yield from ((name, values) for name, values in inner if _is_series(values))
         elif _may_be_score(key) and (only_lists or grouped or _has_score_word(key)):
-            yield from [(key, value)] if _is_series(value) else []
+            yield key, value
+
+
+def _as_columns(history: Any) -> Any:
+    """A list with one dict for each epoch becomes a dict of lists."""
+    is_rows = type(history) is list and history and all(type(row) is dict for row in history)
+    if not is_rows or history[-1].keys().isdisjoint(words.EPOCH_KEYS):
+        return history
+    return {name: [row.get(name) for row in history] for name in islice(history[-1], _MOST_SCORES)}
 
 
 def _is_series(values: Any) -> bool:

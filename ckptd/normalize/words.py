@@ -112,7 +112,7 @@ EPOCH_KEYS = (
 # Keys under which a trainer keeps its loop's own variables.
 HOLDERS = _table(
     "state trainer train training reporter meta metadata extra extras progress engine runner "
-    "info infos iterator loop status counters stats client app timestamp"
+    "info infos iterator loop status counters stats client app timestamp early stopping stopper"
 )
 
 # Scores

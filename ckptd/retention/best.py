@@ -100,7 +100,7 @@ def unranked(series: Sequence[Record], policy: Policy, plan: Plan) -> Problem | 
     good = [record for record in series if record.is_good and record.save.position]
     if not policy.settings.prunes or not good or good[-1].ordinal < 2:
         return None
-    if any(has_reason(record, plan, Why.WAITING) for record in series):
+    if good[-1].save.doubt or any(has_reason(record, plan, Why.WAITING) for record in series):
         return None
     run, name = good[-1].save.run, join(good[-1].save.run, good[-1].save.series)
     wanted = policy.settings.best_by or "a validation metric"

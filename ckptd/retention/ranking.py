@@ -11,6 +11,7 @@ from ckptd.normalize.metric_names import (
     direction,
     is_best_so_far,
     is_held_out,
+    is_of_training,
     is_record_score,
     spelled_alike,
     standing,
@@ -20,6 +21,7 @@ from ckptd.retention.direction import Direction, direction_of
 from ckptd.retention.scores import (
     PLACEHOLDERS,
     Column,
+    earlier_column,
     evaluated_columns,
     other_column,
     recorded_columns,
@@ -191,6 +193,9 @@ def _explaining(
     chosen = {record.id for record in history if record.report and record.report.is_chosen}
     so_far = _best_so_far(history)
     found = []
+    if any(is_record_score(name) and is_held_out(name) for name in columns):
+        # Of a trainer's two bests, that on held-out data is the one that counts.
+        columns = {name: column for name, column in columns.items() if not is_of_training(name)}
     for name, column in columns.items() if chosen or so_far else ():
         measured = [pair for pair in column if pair[0] not in PLACEHOLDERS]
         for mode, extreme in (("min", min), ("max", max)) if not is_best_so_far(name) else ():
@@ -241,9 +246,13 @@ def _by(
         rivals.append((words, ranked(other, way.mode)))
     if not evaluator and (shifted := other_column(history, name)):
         rivals.append((f"{name} if the log is off by one", ranked(shifted, way.mode)))
+    doubt = way.doubt and f"{way.doubt}; --best-mode min or max settles it"
+    if not evaluator and is_record_score(name) and (earlier := earlier_column(history, measured)):
+        rivals.append((f"{name} if it saves before it validates", ranked(earlier, way.mode)))
+        doubt = doubt or "assumed that the trainer validates before it saves"
     found = ranked(likely, way.mode)
     return Ranking(
-        name, evaluator, way.mode, found, way.doubt, tuple(rivals), choice.is_chosen, way.is_backed
+        name, evaluator, way.mode, found, doubt, tuple(rivals), choice.is_chosen, way.is_backed
     )
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from ckptd.discovery import words as table
 from ckptd.discovery.names import parse
 from ckptd.filesystem.paths import basename
-from ckptd.normalize.metric_names import NAMELESS, standing
+from ckptd.normalize.metric_names import NAMELESS, is_record_score, standing
 from ckptd.records import Policy, Record
 
 # What trainers write for a score before they have one.
@@ -46,15 +46,17 @@ def evaluated_columns(series: Sequence[Record], policy: Policy) -> dict[str, Col
 
 def recorded_columns(series: Sequence[Record]) -> dict[str, Column]:
     """The metrics that measure something. A constant is a placeholder, or a setting."""
-    columns = _columns([(_unlabelled(record) | recorded(record), record) for record in series])
+    others = _columns([(record.save.numbers, record) for record in series])
+    # A score rises and falls, but its best so far does not.
+    columns = {n: c for n, c in others.items() if _rises_and_falls(c) != is_record_score(n)}
+    columns |= _columns([(_unlabelled(record) | recorded(record), record) for record in series])
     found = {}
     for name, column in columns.items():
         values = {value for value, _ in column}
         is_constant = len(values) == 1 and len(column) >= _CONSTANT
         if not is_constant and not values.issubset(PLACEHOLDERS):
             found[name] = column
-    others = _columns([(record.save.numbers, record) for record in series])
-    return {name: column for name, column in others.items() if _rises_and_falls(column)} | found
+    return found
 
 
 def _rises_and_falls(column: Column) -> bool:
@@ -71,6 +73,17 @@ def other_column(series: Sequence[Record], name: str) -> Column:
     """The values that a metric from a log has under the other reading of the log's counter."""
     reports = ((r.report, r) for r in series if r.report and name not in r.save.metrics)
     return _columns([(report.other_scores, r) for report, r in reports]).get(name, [])
+
+
+def earlier_column(series: Sequence[Record], measured: Column) -> Column:
+    """A best so far as it would be if each save was written before its own validation.
+
+    Such a trainer's first save, and only that, has no value yet.
+    """
+    if not measured or len(series) < 2 or measured[0][1] is not series[1]:
+        return []
+    before = {record.id: earlier for earlier, record in pairwise(series)}
+    return [(value, before[record.id]) for value, record in measured]
 
 
 def _columns(rows: Sequence[tuple[dict[str, float], Record]]) -> dict[str, Column]:

@@ -287,3 +287,11 @@ def test_an_evaluators_bare_loss_comes_before_the_trainers_metric():
     ]
     ranking = rank(records, Policy(evaluator="v1"))
     assert (ranking.metric, ranking.usable[0].id) == ("loss", "3")
+
+
+def test_a_series_that_is_never_pruned_is_not_said_to_lose_its_best(trainer):
+    for member in range(4):
+        trainer.write(f"model_{member}.pt", weights())
+    done = run("prune", trainer.root, "--keep-last", 1, "--dry-run")
+    assert "may be an ensemble" in done.stdout
+    assert "without keeping a best" not in done.stderr

@@ -1,6 +1,7 @@
 """Hand-written loops that state their best in no score of the save's own."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -24,11 +25,56 @@ def assert_the_second_is_best(trainer):
 
 
 @pytest.mark.parametrize(
-    ("name", "sign"), [("best_loss", 1), ("best_score", -1), ("best_acc1", -1)]
+    ("name", "sign"),
+    [
+        ("best_loss", 1),
+        ("best_score", -1),
+        ("best_acc1", -1),
+        ("valid_loss_min", 1),
+        ("max_accuracy", -1),
+    ],
 )
 def test_the_first_save_with_the_best_value_so_far_is_the_best(trainer, name, sign):
     write(trainer, lambda done: {name: 5 + sign * min(LOSSES[:done])})
     assert_the_second_is_best(trainer)
+
+
+def test_an_early_stoppers_best_value_is_the_best_so_far(trainer):
+    write(trainer, lambda done: {"early_stopping": {"best_score": -min(LOSSES[:done])}})
+    assert_the_second_is_best(trainer)
+
+
+@pytest.mark.parametrize("name", ["max_error", "min_loss_scale", "max_reward"])
+def test_an_extreme_that_is_no_best_so_far_leaves_the_score_its_best(trainer, name):
+    extremes = [1.5, 2.5, 3.5, 4.5, 3.5] if name == "max_reward" else [5.5, 4.5, 3.5, 2.5, 1.5]
+    write(trainer, lambda done: {name: extremes[done - 1], "val_kappa": 5 - LOSSES[done - 1]})
+    assert trainer.watch(keep_last=1) == {"epoch_2.pt", "epoch_5.pt"}
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "best"), [("best_val_loss", math.inf, min), ("max_accuracy", 0.0, max)]
+)
+def test_the_best_of_a_trainer_that_saves_before_it_validates_stays(trainer, name, start, best):
+    scores = [loss if best is min else 5 - loss for loss in LOSSES]
+    for epoch in range(1, 6):
+        so_far = best([start, *scores[: epoch - 1]])
+        trainer.write(f"step_{epoch}.pt", full(step=epoch, **{name: so_far}))
+        trainer.watch(keep_last=1)
+    assert trainer.files() == step_names(2, 3, 5)
+
+
+def test_of_a_trainers_two_bests_the_one_on_held_out_data_counts(trainer):
+    for epoch, loss in enumerate(LOSSES, 1):
+        lowest = min(LOSSES[:epoch])
+        content = full(
+            epoch=epoch, train_loss=1 / epoch, best_train_loss=1 / epoch, best_valid_loss=lowest
+        )
+        trainer.write(f"epoch_{epoch}.pt", content)
+        trainer.write("best-train-loss.pt", content, after=1)
+        if loss == lowest:
+            trainer.write("best-valid-loss.pt", content, after=1)
+    assert {"epoch_2.pt", "epoch_5.pt"} == {n for n in trainer.watch(keep_last=1) if "_" in n}
+    assert ckptd.best(trainer.root).epoch == 2
 
 
 def test_a_file_named_best_beats_the_save_that_only_heard_of_it(trainer):
@@ -44,6 +90,18 @@ def test_a_list_of_each_epochs_score_ranks_by_its_last(trainer, first):
     assert_the_second_is_best(trainer)
 
 
+@pytest.mark.parametrize(
+    "history",
+    [
+        lambda losses: [{"epoch": n, "val_loss": loss} for n, loss in enumerate(losses)],
+        lambda losses: {"val": {"loss": losses}, "train": {"loss": sorted(losses)}},
+    ],
+)
+def test_a_history_of_rows_or_of_splits_ranks_by_its_last(trainer, history):
+    write(trainer, lambda done: {"history": history(LOSSES[:done])})
+    assert_the_second_is_best(trainer)
+
+
 def test_a_list_of_another_length_is_no_history_of_epochs(trainer):
     write(trainer, lambda done: {"val_ious": [done / 10] * 20})
     assert ckptd.latest(trainer.root).metrics == {}
@@ -51,7 +109,12 @@ def test_a_list_of_another_length_is_no_history_of_epochs(trainer):
 
 @pytest.mark.parametrize(
     ("name", "counter"),
-    [("log.txt", "epoch"), ("metrics.jsonl", "epoch"), ("logs/run.log.json", "train/epoch")],
+    [
+        ("log.txt", "epoch"),
+        ("any-name.jsonl", "epoch"),
+        ("logs/run.log.json", "train/epoch"),
+        ("result.json", "training_iteration"),
+    ],
 )
 def test_a_log_of_json_lines_ranks_the_saves(trainer, name, counter):
     write(trainer, lambda done: {})
@@ -59,6 +122,24 @@ def test_a_log_of_json_lines_ranks_the_saves(trainer, name, counter):
     rows[2:2] = [["no object"], {"long": "x" * 200_000}, {counter: 10**400}]
     lines = "".join(f"{json.dumps(row)}\n" for row in [{"seed": 1}, *rows])
     trainer.write(name, lines + '{"epoch": 3, "val_loss": 0.1', after=1)
+    assert_the_second_is_best(trainer)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda n, loss: [{"epoch": n, "train": {"acc": n / 9}, "val": {"loss": loss}}],
+        lambda n, loss: [
+            {"mode": "train", "epoch": n, "iter": 50, "acc": n / 9},
+            {"mode": "val", "epoch": n, "iter": 7, "bbox_mAP": 5 - loss},
+        ],
+        lambda n, loss: [{"epoch": n, "name": "test", "loss": 1 / n, "accuracy": 5 - loss}],
+    ],
+)
+def test_a_row_says_on_which_data_it_was_measured(trainer, rows):
+    write(trainer, lambda done: {"iter": 50 * done})
+    lines = (json.dumps(row) for n, loss in enumerate(LOSSES, 1) for row in rows(n, loss))
+    trainer.write("log.json", "\n".join(lines) + "\n", after=1)
     assert_the_second_is_best(trainer)
 
 
