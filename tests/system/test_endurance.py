@@ -1,5 +1,6 @@
 """What weeks of running cost. Run with -s to see the figures."""
 
+import os
 import time
 
 import pytest
@@ -49,4 +50,5 @@ def test_idle_on_10000_checkpoints_is_small_cheap_and_silent(root, log):
         assert log.read_text() == said
     print(f"idle: {memory / 1e6:.1f} MB, {share:.2%} of a core")
     assert memory < 100e6
-    assert share < 0.01
+    # On a network mount, each stat of each poll is also a call through FUSE.
+    assert share < (0.03 if "NETWORK_MOUNT" in os.environ else 0.01)
