@@ -173,14 +173,15 @@ def has_histories(content: Any) -> bool:
 def _series(holder: dict[Any, Any]) -> _Scores:
     only_lists = all(isinstance(value, list) for value in holder.values())
     for key, value in holder.items():
-        if not isinstance(value, (list, dict)) or key == _TRAINERS_LOG:
+        if not isinstance(value, (list, dict)):
             continue
         grouped = bool(tokens(key) & (words.SCORE_GROUPS | {"history", "hist", "log"}))
-        if not _is_series(value):
-            inner = _group(_as_columns(value), "") if grouped else ()
+        if _is_series(value):
+            if _may_be_score(key) and (only_lists or grouped or _has_score_word(key)):
+                yield key, value
+        elif grouped:
+            inner = _group(value if key == _TRAINERS_LOG else _as_columns(value), "")
             yield from ((name, values) for name, values in inner if _is_series(values))
-        elif _may_be_score(key) and (only_lists or grouped or _has_score_word(key)):
-            yield key, value
 
 
 def _as_columns(history: Any) -> Any:

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import pairwise
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from ckptd.reporting.log_rows import Row, has_counter, values_in, with_split
 _SEAM = 512
 _MOST_NAMES = 64
 _MOST_VALUES = 20_000
+_SAMPLES, _MOST_CHANGES = 20, 4
 _LONGEST_LINE = 1 << 16
 _MOST_HEADER_LINES = 3
 _SPLIT_FILLER = table.SCORE | {"logs", "log"}
@@ -87,9 +89,16 @@ def _collect(log: Log, values: _Values, name_of: Callable[[str], str | None]) ->
             continue
         if name in log.scores or len(log.scores) < _MOST_NAMES:
             log.scores.setdefault(name, []).append(logged)
-            if len(log.scores[name]) > _MOST_VALUES:
+            if len(log.scores[name]) > _MOST_VALUES or _are_of_samples(log.scores[name]):
                 del log.scores[name]
                 log.dense.append(name)
+
+
+def _are_of_samples(values: list[Logged]) -> bool:
+    """Whether one step has a row for each sample or batch, of which none is the save's score."""
+    if len(values) < _SAMPLES or values[-_SAMPLES].step != values[-1].step:
+        return False
+    return sum(a.value != b.value for a, b in pairwise(values[-_SAMPLES:])) > _MOST_CHANGES
 
 
 def _in_events(file: BinaryIO, log: Log) -> _Values:
