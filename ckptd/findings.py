@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-# Raised whenever an outline says more than it did, so that stored ones are read again.
+# Increase it whenever an outline says more than it did, so that stored ones are read again.
 OUTLINE_VERSION = 3
-# Raised whenever a save that was refused may now be found good, so that it is checked again.
+# Increase it whenever a save that was refused may now be found good, so that it is checked again.
 VERDICT_VERSION = 1
 # The key of a pointer by which a save says that it is itself the best so far.
 IS_BEST = "is_best"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-# Raised whenever the same log can give other scores, so that it is read again.
+# Increase it whenever the same log can give other scores, so that it is read again.
 LOG_VERSION = 1
 
 
@@ -22,7 +22,7 @@ class Log(Struct, omit_defaults=True):
 
     `seam` is a checksum of some of the bytes that were read, which tells a file that grew from one
     that was written anew. `asked` are the names that were wanted whatever their words say, and
-    `dense` those that were dropped for having a value for every batch or sample. `last` has the
+    `dense` those that were dropped for having a value at every training step. `last` has the
     highest step, epoch and time of any value, score or not, and `started` is the first time.
     """
 

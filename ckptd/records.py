@@ -110,7 +110,7 @@ class Report(Struct, frozen=True, omit_defaults=True, gc=False):
     is_chosen: bool = False
 
 
-# Raised whenever the same save can give another model, so that older copies are made again.
+# Increase it whenever the same save can give another model, so that older copies are made again.
 COPY_VERSION = 1
 
 

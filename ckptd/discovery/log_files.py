@@ -20,13 +20,13 @@ _LOG_WORDS = table.DATA_SPLIT | words("""
     log logs logdir logging runs tb tblog tblogs tbx tensorboard tfboard board summary summaries
     events csv metrics vis""")
 # What the scan calls the files that may be logs.
-_KINDS = {"logs", "*.csv", "*.tsv", "*.jsonl"}
+_KINDS = {"logs", "*.csv", "*.tsv"}
 _DEPTH = 4
 _MOST_DIRECTORIES = 200
 _MOST_TABLES = 20
 _DIGIT = re.compile(r"\d")
 _JSON_LINES = re.compile(
-    r"(?<![a-z])(?:logs?|logging|metrics|scalars|history|progress|stats|results?)\.(?:json|txt)\Z"
+    r"(?<![a-z])(?:logs?|logging|metrics|scalars|history|progress|stats|results?)\.(?:jsonl?|txt)\Z"
 )
 _SAVE_ENDINGS = tuple(table.CHECKPOINT_SUFFIXES)
 _large: LargeDirectories[tuple[list[str], list[str]]] = LargeDirectories()
@@ -37,8 +37,7 @@ def is_event_file(name: str) -> bool:
 
 
 def may_be_json_lines(name: str) -> bool:
-    is_text = name.endswith((".json", ".txt"))
-    return bool(_JSON_LINES.search(name)) if is_text else name.endswith(".jsonl")
+    return name.endswith((".jsonl", ".json", ".txt")) and bool(_JSON_LINES.search(name))
 
 
 def _is_table(name: str) -> bool:

@@ -28,7 +28,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 # The 2 of `epoch_2nd_00040` names a stage of training.
-_STAGE = re.compile(r"[0-9](?:st|nd|rd|th)[-_][0-9]+(?!\.?[0-9])")
+_STAGE = re.compile(r"(?:1st|2nd|3rd)[-_][0-9]+(?!\.?[0-9])")
 _LABELS: tuple[tuple[frozenset[str], Kind], ...] = (
     (table.STEP, "step"),
     (table.EPOCH, "epoch"),

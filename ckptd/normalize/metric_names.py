@@ -20,7 +20,7 @@ HIGHER_IS_BETTER = words("""
 VALIDATION = words("val valid validation eval dev cv")
 TEST = words("test")
 TRAINING = words("train training")
-_EXTREME = {"min": words("min lowest"), "max": words("max highest"), None: words("")}
+_EXTREME = {"min": words("min minimum lowest"), "max": words("max maximum highest")}
 SO_FAR = words("best") | _EXTREME["min"] | _EXTREME["max"]
 # These measure something other than how good the network is.
 NO_QUALITY = words("""
@@ -58,7 +58,7 @@ def is_best_so_far(name: str) -> bool:
 def is_record_score(name: str) -> bool:
     """Whether it is a score's best so far: `best_acc` or `max_acc`, but not `best_train_loss`."""
     found = _words_of(name)
-    is_best = "best" in found or bool(found & _EXTREME[direction(name)])
+    is_best = "best" in found or bool((mode := direction(name)) and found & _EXTREME[mode])
     return is_best and not found & (TRAINING | NO_QUALITY)
 
 

@@ -15,7 +15,7 @@ from ckptd.formats.content.tensors import Tensor
 from ckptd.formats.content.walk import is_floats
 from ckptd.normalize import words
 from ckptd.normalize.metric_names import PLATEAU, is_held_out, is_record_score
-from ckptd.normalize.progress import holders
+from ckptd.normalize.progress import counters, holders
 from ckptd.normalize.words import spellings, tokens
 
 _Scores = Iterator[tuple[str, Any]]
@@ -137,7 +137,7 @@ def _is_stale(top: Any, epoch: int | None) -> bool:
 
 def _last_of_each_epoch(holder: dict[Any, Any], epoch: int | None) -> _Scores:
     """A list such as `val_losses` that has one value for each epoch so far ends with this one's."""
-    for name, values in _series(holder) if epoch is not None else ():
+    for name, values in _series(holder, epoch) if epoch is not None else ():
         if len(values) - (epoch or 0) in (0, 1) and is_held_out(name):
             yield name, values[-1]
 
@@ -170,7 +170,7 @@ def has_histories(content: Any) -> bool:
     return any(any(_logged(holder)) or any(_series(holder)) for holder in holders(content))
 
 
-def _series(holder: dict[Any, Any]) -> _Scores:
+def _series(holder: dict[Any, Any], epoch: int = 0) -> _Scores:
     only_lists = all(isinstance(value, list) for value in holder.values())
     for key, value in holder.items():
         if not isinstance(value, (list, dict)):
@@ -180,14 +180,14 @@ def _series(holder: dict[Any, Any]) -> _Scores:
             if _may_be_score(key) and (only_lists or grouped or _has_score_word(key)):
                 yield key, value
         elif grouped:
-            inner = _group(value if key == _TRAINERS_LOG else _as_columns(value), "")
+            inner = _group(value if key == _TRAINERS_LOG else _as_columns(value, epoch), "")
             yield from ((name, values) for name, values in inner if _is_series(values))
 
 
-def _as_columns(history: Any) -> Any:
-    """A list with one dict for each epoch becomes a dict of lists."""
+def _as_columns(history: Any, epoch: int) -> Any:
+    """A list with one dict for each epoch becomes a dict of lists, if it has reached this one."""
     is_rows = type(history) is list and history and all(type(row) is dict for row in history)
-    if not is_rows or history[-1].keys().isdisjoint(words.EPOCH_KEYS):
+    if not is_rows or (last := counters(history[-1])[1]) is None or last < epoch:
         return history
     return {name: [row.get(name) for row in history] for name in islice(history[-1], _MOST_SCORES)}
 

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from ckptd.normalize.metric_names import HIGHER_IS_BETTER, LOWER_IS_BETTER, TEST, VALIDATION
+from ckptd.normalize.metric_names import HIGHER_IS_BETTER, LOWER_IS_BETTER, SO_FAR, TEST, VALIDATION
 from ckptd.normalize.metric_names import words as _table
 
 _TOKEN = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -129,7 +129,7 @@ NOT_A_SCORE = _table(
     "batch num count patience threshold ratio split fraction seed flos tokens decay idx index"
 )
 # A record so far, which is not the checkpoint's own score.
-RECORD = _table("min max lowest highest minimum maximum prev previous kth")
+RECORD = _table("prev previous kth") | SO_FAR
 POINTER = _table("best last latest")
 NOT_A_POINTER = _table("kth metric mode criterion monitor time date activation layer")
 PATH_WORDS = _table("path checkpoint ckpt model file filename dir name")

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from itertools import pairwise
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -25,7 +24,6 @@ from ckptd.reporting.log_rows import Row, has_counter, values_in, with_split
 _SEAM = 512
 _MOST_NAMES = 64
 _MOST_VALUES = 20_000
-_SAMPLES, _MOST_CHANGES = 20, 4
 _LONGEST_LINE = 1 << 16
 _MOST_HEADER_LINES = 3
 _SPLIT_FILLER = table.SCORE | {"logs", "log"}
@@ -75,7 +73,7 @@ def _namer(folder: str, asked: Sequence[str]) -> Callable[[str], str | None]:
 
     @cache
     def name_of(tag: str) -> str | None:
-        name = with_split(min(splits), tag) if splits else tag
+        name = with_split(min(splits, default=None), tag)
         is_asked = any(spelled_alike(each, name) for each in asked)
         return name if is_asked or is_logged_score(name) else None
 
@@ -89,16 +87,9 @@ def _collect(log: Log, values: _Values, name_of: Callable[[str], str | None]) ->
             continue
         if name in log.scores or len(log.scores) < _MOST_NAMES:
             log.scores.setdefault(name, []).append(logged)
-            if len(log.scores[name]) > _MOST_VALUES or _are_of_samples(log.scores[name]):
+            if len(log.scores[name]) > _MOST_VALUES:
                 del log.scores[name]
                 log.dense.append(name)
-
-
-def _are_of_samples(values: list[Logged]) -> bool:
-    """Whether one step has a row for each sample or batch, of which none is the save's score."""
-    if len(values) < _SAMPLES or values[-_SAMPLES].step != values[-1].step:
-        return False
-    return sum(a.value != b.value for a, b in pairwise(values[-_SAMPLES:])) > _MOST_CHANGES
 
 
 def _in_events(file: BinaryIO, log: Log) -> _Values:

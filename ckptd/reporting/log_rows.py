@@ -21,37 +21,34 @@ def has_counter(columns: Iterable[str]) -> bool:
 
 
 def values_in(row: Row) -> list[tuple[str, Logged]]:
-    """Its numbers by name. A row with neither a step nor an epoch has none."""
-    numbers = _numbers(row)
+    """Its numbers by name. A row with neither a step nor an epoch has none.
+
+    Its text may say on which data it was measured, or name its `value`.
+    """
+    numbers = _floats(row)
     step, epoch = (_count(numbers.get(n)) if n else None for n in _counter_columns(tuple(numbers)))
     if (axis := epoch if step is None else step) is None:
         return []
-    return [(name, Logged(axis, value, epoch)) for name, value in _named(numbers, row).items()]
+    split = None
+    for column, cell in row.items():
+        if type(cell) is dict:
+            numbers |= {f"{column}/{name}": value for name, value in _floats(cell).items()}
+        elif type(cell) is not str:
+            continue
+        elif column.lower() in _SPLIT_COLUMNS and cell.lower() in table.DATA_SPLIT:
+            split = cell.lower()
+        elif column in _NAME_COLUMNS and "value" in numbers:
+            numbers[cell] = numbers["value"]
+    return [(with_split(split, name), Logged(axis, v, epoch)) for name, v in numbers.items()]
 
 
-def _numbers(row: Row) -> dict[str, float]:
-    """`{"val": {"loss": 1.0}}` gives `val/loss`."""
-    found = {name: value for name, value in row.items() if type(value) is float}
-    for name, group in row.items():
-        inner = group.items() if type(group) is dict else ()
-        found.update((f"{name}/{key}", value) for key, value in inner if type(value) is float)
-    return found
-
-
-def _named(numbers: dict[str, float], row: Row) -> dict[str, float]:
-    """A row's text may name its one `value`, or say on which data it was measured."""
-    for column, text in row.items():
-        if type(text) is str and column in _NAME_COLUMNS and "value" in numbers:
-            numbers = {text: numbers["value"]}
-    for column, text in row.items():
-        if column.lower() in _SPLIT_COLUMNS and (split := str(text).lower()) in table.DATA_SPLIT:
-            numbers = {with_split(split, name): value for name, value in numbers.items()}
-    return numbers
+def _floats(row: Row) -> dict[str, float]:
+    return {name: value for name, value in row.items() if type(value) is float}
 
 
 @lru_cache(maxsize=1024)
-def with_split(split: str, name: str) -> str:
-    return name if parse(name).has(table.DATA_SPLIT) else f"{split}/{name}"
+def with_split(split: str | None, name: str) -> str:
+    return name if not split or parse(name).has(table.DATA_SPLIT) else f"{split}/{name}"
 
 
 @lru_cache(maxsize=64)

@@ -128,8 +128,12 @@ def _choices(
             yield _Choice(explaining + others, True)
     yield from (_Choice([(name, None)]) for name in usual)
     yield _Choice([(name, None) for name in _unknown(evaluated)], by_evaluator=True)
-    yield _Choice(_records_so_far(recorded))
-    yield _Choice([(name, None) for name in _unknown(recorded)])
+    # All of these are guesses, so a best so far does not cost a held-out score its own best.
+    so_far = _records_so_far(recorded)
+    unknown: list[tuple[str, Mode | None]] = [(name, None) for name in _unknown(recorded)]
+    if named_best := [each for each in so_far if "best" in each[0].lower()]:
+        yield _Choice(named_best + [each for each in unknown if is_held_out(each[0])])
+    yield _Choice(unknown + so_far)
 
 
 def _fitness(name: str, column: Column) -> tuple[bool, bool, bool, int, int, str]:

@@ -30,7 +30,7 @@ SETTINGS_FILE = "settings.json"
 CATALOG_FILE = "catalog.sqlite"
 KEPT = "kept"
 LOCK_FILE = "lock"
-# Raised whenever the same files can give other answers, so that stored answers are made again.
+# Increase it whenever the same files can give other answers, so that stored answers are made again.
 _RULES_VERSION = 3
 
 

@@ -156,15 +156,6 @@ def test_the_accuracy_of_every_training_batch_is_no_score(trainer):
     assert [each.metrics for each in ckptd.checkpoints(trainer.root)] == [{}] * 3
 
 
-def test_a_row_for_each_sample_is_no_score(trainer):
-    for epoch in range(1, 7):
-        trainer.write(f"epoch_{epoch}.pt", full(epoch=epoch, best_acc=min(epoch, 3) / 4))
-        rows = (f'{{"epoch": {epoch}, "acc": {(n + epoch) % 2}}}\n' for n in range(30))
-        trainer.write(f"val/{epoch}.jsonl", "".join(rows), after=1)
-    assert epochs_left(trainer) == [3, 6]
-    assert "val/acc" not in ckptd.latest(trainer.root).metrics
-
-
 def test_saves_between_validations_do_not_wait(trainer):
     for epoch in range(1, 7):
         trainer.write(f"epoch_{epoch}.pt", full(step=100 * epoch))

@@ -52,6 +52,14 @@ def test_an_extreme_that_is_no_best_so_far_leaves_the_score_its_best(trainer, na
 
 
 @pytest.mark.parametrize(
+    "so_far", [lambda n: {"min_loss": 1 / n}, lambda n: {"early_stopping": {"best_loss": 1 / n}}]
+)
+def test_a_best_so_far_does_not_cost_a_held_out_score_its_best(trainer, so_far):
+    write(trainer, lambda done: so_far(done) | {"val_kappa": 5 - LOSSES[done - 1]})
+    assert "epoch_2.pt" in trainer.watch(keep_last=1)
+
+
+@pytest.mark.parametrize(
     ("name", "start", "best"), [("best_val_loss", math.inf, min), ("max_accuracy", 0.0, max)]
 )
 def test_the_best_of_a_trainer_that_saves_before_it_validates_stays(trainer, name, start, best):
@@ -93,12 +101,18 @@ def test_a_list_of_each_epochs_score_ranks_by_its_last(trainer, first):
 @pytest.mark.parametrize(
     "history",
     [
-        lambda losses: [{"epoch": n, "val_loss": loss} for n, loss in enumerate(losses)],
+        lambda losses: [{"epoch": n, "val_loss": loss} for n, loss in enumerate(losses, 1)],
         lambda losses: {"val": {"loss": losses}, "train": {"loss": sorted(losses)}},
     ],
 )
 def test_a_history_of_rows_or_of_splits_ranks_by_its_last(trainer, history):
     write(trainer, lambda done: {"history": history(LOSSES[:done])})
+    assert_the_second_is_best(trainer)
+
+
+def test_a_history_that_ends_before_the_saves_epoch_gives_it_no_score(trainer):
+    rows = [{"epoch": n, "val_loss": loss} for n, loss in enumerate(LOSSES)]
+    write(trainer, lambda n: {"history": rows[: n - 1], "val_acc": 5 - LOSSES[n - 1]}, first=0)
     assert_the_second_is_best(trainer)
 
 
@@ -111,8 +125,9 @@ def test_a_list_of_another_length_is_no_history_of_epochs(trainer):
     ("name", "counter"),
     [
         ("log.txt", "epoch"),
-        ("any-name.jsonl", "epoch"),
+        ("metrics.jsonl", "epoch"),
         ("logs/run.log.json", "train/epoch"),
+        ("results.jsonl", "epoch"),
         ("result.json", "training_iteration"),
     ],
 )
@@ -134,6 +149,8 @@ def test_a_log_of_json_lines_ranks_the_saves(trainer, name, counter):
             {"mode": "val", "epoch": n, "iter": 7, "bbox_mAP": 5 - loss},
         ],
         lambda n, loss: [{"epoch": n, "name": "test", "loss": 1 / n, "accuracy": 5 - loss}],
+        lambda n, loss: [{"epoch": n, "name": "ppo", "value": 0.5, "eval_reward": 5 - loss}],
+        lambda n, loss: [{"epoch": n, "val_loss": loss, "train": {"steps": 104}}],
     ],
 )
 def test_a_row_says_on_which_data_it_was_measured(trainer, rows):
