@@ -29,8 +29,8 @@ _WANTED: list[type[events.FileSystemEvent]] = [
 _WRITING_SECONDS = 0.25
 
 
-def _was_moved_in(path: str | bytes) -> bool:
-    """No closing follows a rename or a hard link. Either renews the ctime alone."""
+def _was_linked(path: str | bytes) -> bool:
+    """No closing follows a hard link, which renews the ctime alone."""
     with suppress(OSError):
         found = os.lstat(path)
         return found.st_ctime_ns != found.st_mtime_ns
@@ -87,13 +87,14 @@ class Events(events.FileSystemEventHandler):
         if f"{STORE_SUFFIX}/trash/" in os.fsdecode(event.dest_path):
             return
         is_creation = event.event_type == events.EVENT_TYPE_CREATED
-        delay = _WRITING_SECONDS if is_creation and not _was_moved_in(event.src_path) else 0.0
+        delay = _WRITING_SECONDS if is_creation and not _was_linked(event.src_path) else 0.0
+        may_have_left = event.event_type in (events.EVENT_TYPE_DELETED, events.EVENT_TYPE_MOVED)
         for path in filter(None, (event.src_path, event.dest_path)):
             relative = os.path.relpath(os.fsdecode(path), self._root)
             *folders, name = relative.split("/")
             if relative != "." and any(map(is_temporary, (*folders, name))):
                 continue
-            if event.event_type == events.EVENT_TYPE_DELETED and self._was_pruned(relative):
+            if may_have_left and not event.dest_path and self._was_pruned(relative):
                 continue
             if event.is_directory:
                 self._changed(relative, True, delay)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from watchdog.observers.api import BaseObserver
-from watchdog.observers.inotify import InotifyEmitter, InotifyWatchGroup
+from watchdog.observers.inotify import InotifyFullEmitter, InotifyWatchGroup
 from watchdog.observers.inotify_c import InotifyEvent
 
 from ckptd.discovery.scan import STORE_SUFFIX
@@ -17,7 +17,10 @@ _MOST_IN_TRASH = 32
 
 
 def observer_without(is_hidden: Callable[[str], bool]) -> BaseObserver:
-    """It reports a new directory, but not what is already in it."""
+    """It reports a new directory, but not what is already in it.
+
+    A move from or to a place that is not watched is a move too, with one path empty.
+    """
     in_trash: deque[bytes] = deque()
 
     def shown(top: bytes) -> Iterator[bytes]:
@@ -52,7 +55,7 @@ def observer_without(is_hidden: Callable[[str], bool]) -> BaseObserver:
                 self._remove_node_and_watches(node, move_src_path)
             return False
 
-    class Emitter(InotifyEmitter):
+    class Emitter(InotifyFullEmitter):
         def on_thread_start(self) -> None:
             path, mask = os.fsencode(self.watch.path), self.get_event_mask_from_filter()
             self._inotify = Watches(self._inotify_fd, path, mask, is_recursive=True)

@@ -57,6 +57,19 @@ def watched_inodes():
     return {int(inode, 16) for inode in re.findall(r"inotify wd:\w+ ino:(\w+)", notes)}
 
 
+def test_a_file_that_is_moved_in_is_looked_at_without_delay(tmp_path):
+    (root := tmp_path / "root").mkdir()
+    hints = []
+    events = Events(root, lambda *hint: hints.append(hint))
+    events.ensure_running()
+    try:
+        (tmp_path / "step_1.pt").write_bytes(b"x")
+        (tmp_path / "step_1.pt").rename(root / "step_1.pt")
+        assert wait_for(lambda: hints) == [(".", False, 0.0)]
+    finally:
+        events.stop()
+
+
 def test_a_long_trash_takes_few_watches(watched):
     root, _, hints = watched
     (root / "a").mkdir()
