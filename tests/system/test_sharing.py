@@ -50,7 +50,10 @@ def as_a_reader(*arguments):
 
 
 @pytest.mark.system
-def test_queries_work_for_a_user_who_cannot_write(root, run, log):
+def test_queries_work_for_a_user_who_cannot_write(tmp_path, root, run, log):
+    # A network file system's server knows nothing of the reader's capabilities.
+    for directory in (tmp_path, tmp_path.parent):
+        directory.chmod(0o755)
     with daemon(log, root, "--keep-last", 2):
         for step in (1, 2, 3):
             run.save(step, val_loss=1 / step)
